@@ -1,0 +1,17 @@
+apiVersion: kubelet.config.k8s.io/v1beta1
+kind: KubeletConfiguration
+cgroupDriver: {{.Driver}}
+failCgroupV1: false
+failSwapOn: false
+oomScoreAdj: 0
+maxPods: 250
+resolvConf: ""
+staticPodPath: /var/lib/lab/static-pods
+volumePluginDir: /var/lib/lab/volume-plugins
+makeIPTablesUtilChains: false
+# The disk is the host's, however full, and the images cannot be pulled again.
+imageGCHighThresholdPercent: 100
+evictionHard: {memory.available: 100Mi}
+# Nothing outside the lab's network namespace can reach the kubelet.
+authentication: {anonymous: {enabled: true}, webhook: {enabled: false}}
+authorization: {mode: AlwaysAllow}

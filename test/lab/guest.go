@@ -1,0 +1,61 @@
+package main
+
+import (
+	"context"
+	"io/fs"
+	"os"
+	"path/filepath"
+)
+
+// startGuest boots the second node: cgroup v2, systemd, and two sockets of two
+// cores with two threads each, every socket a NUMA node.
+func startGuest(ctx context.Context, s spec, token string) error {
+	disk := filepath.Join(s.Dir, "guest.img")
+	if err := buildGuestDisk(ctx, s, token, disk); err != nil {
+		return err
+	}
+	if err := execute(ctx, "sh", "-c", "ip tuntap add tap0 mode tap && ip link set tap0 master br0 up"); err != nil {
+		return err
+	}
+	// Eight emulated CPUs must not crowd out the control plane beside them.
+	go supervise(ctx, "guest", "nice", "-n", "5", "qemu-system-x86_64",
+		"-nodefaults", "-display", "none", "-serial", "stdio",
+		"-accel", "tcg,thread=multi", "-cpu", "max,vendor=GenuineIntel", "-m", "4G", "-smp", "8,sockets=2,cores=2,threads=2",
+		"-object", "memory-backend-ram,id=m0,size=2G", "-numa", "node,nodeid=0,cpus=0-3,memdev=m0",
+		"-object", "memory-backend-ram,id=m1,size=2G", "-numa", "node,nodeid=1,cpus=4-7,memdev=m1",
+		"-kernel", s.Tools.Debian+"/vmlinuz",
+		"-append", "root=/dev/nvme0n1 rootwait rw console=ttyS0 quiet mitigations=off net.ifnames=0 tsc=reliable systemd.hostname=guest",
+		"-drive", "file="+disk+",if=none,id=disk,format=raw,cache=unsafe", "-device", "nvme,serial=disk,drive=disk",
+		"-netdev", "tap,id=net,ifname=tap0,script=no,downscript=no", "-device", "virtio-net-pci,netdev=net,romfile=")
+	return nil
+}
+
+func buildGuestDisk(ctx context.Context, s spec, token, disk string) error {
+	root := filepath.Join(s.Dir, "guest")
+	guest := node{Driver: "systemd", PodSubnet: "10.80.0.0/24", CNI: "/usr/local/bin", Token: token}
+	if err := guest.render(root + labDir); err != nil {
+		return err
+	}
+	units, err := fs.Sub(configFiles, "config/guest")
+	if err != nil {
+		return err
+	}
+	if err := os.CopyFS(root+"/etc/systemd/system", units); err != nil {
+		return err
+	}
+	const script = `
+		root=$1 disk=$2 debian=$3 kubernetes=$4 containerd=$5 runc=$6 cni=$7
+		tar -C "$root" -xf "$debian/root.tar"
+		cp "$kubernetes/kubelet" "$containerd"/* "$runc"/* "$cni"/* "$root/usr/local/bin/"
+		cd ` + labDir + `
+		cp -r --parents images certs/apiserver.crt "$root$PWD/"
+		echo guest >"$root/etc/hostname"
+		for unit in kubelet.service shell.socket; do
+			ln -s "../$unit" "$root/etc/systemd/system/multi-user.target.wants/"
+		done
+		rm -rf "$root/etc/systemd/system/timers.target.wants"
+		mkfs.ext4 -q -d "$root" "$disk" 4G
+		rm -rf "$root"`
+	t := s.Tools
+	return execute(ctx, "sh", "-euc", script, "sh", root, disk, t.Debian, t.Kubernetes, t.Containerd, t.Runc, t.CNI)
+}

@@ -1,0 +1,89 @@
+package main
+
+import (
+	"archive/tar"
+	"bytes"
+	"context"
+	"crypto/sha256"
+	"encoding/json"
+	"fmt"
+	"os"
+	"runtime"
+)
+
+// image is one static program on an empty base, as the Dockerfile makes it.
+type image struct {
+	name, source string
+	env          []string
+}
+
+type imageConfig struct {
+	Architecture string `json:"architecture"`
+	OS           string `json:"os"`
+	Config       struct {
+		Entrypoint []string
+		Env        []string
+	} `json:"config"`
+	RootFS struct {
+		Type    string   `json:"type"`
+		DiffIDs []string `json:"diff_ids"`
+	} `json:"rootfs"`
+}
+
+type imageManifest struct {
+	Config           string
+	RepoTags, Layers []string
+}
+
+// build writes lab.local/NAME:dev as an archive that ctr can import.
+func (i image) build(ctx context.Context, s spec) error {
+	program := s.outside(i.name)
+	if _, err := inSource(ctx, s, "env", "CGO_ENABLED=0", "go", "build", "-ldflags=-s -w", "-o", program, i.source); err != nil {
+		return err
+	}
+	code, err := os.ReadFile(program)
+	if err != nil {
+		return err
+	}
+	layer, err := archive(member{i.name, code})
+	if err != nil {
+		return err
+	}
+
+	c := imageConfig{Architecture: runtime.GOARCH, OS: "linux"}
+	c.Config.Entrypoint, c.Config.Env = []string{"/" + i.name}, i.env
+	c.RootFS.Type, c.RootFS.DiffIDs = "layers", []string{fmt.Sprintf("sha256:%x", sha256.Sum256(layer))}
+	config, err := json.Marshal(c)
+	if err != nil {
+		return err
+	}
+	manifest, err := json.Marshal([]imageManifest{{"config.json", []string{"lab.local/" + i.name + ":dev"}, []string{"layer.tar"}}})
+	if err != nil {
+		return err
+	}
+	whole, err := archive(member{"manifest.json", manifest}, member{"config.json", config}, member{"layer.tar", layer})
+	if err != nil {
+		return err
+	}
+	return os.WriteFile(s.outside("images/"+i.name+".tar"), whole, 0o644)
+}
+
+type member struct {
+	name string
+	data []byte
+}
+
+func archive(members ...member) ([]byte, error) {
+	var out bytes.Buffer
+	w := tar.NewWriter(&out)
+	for _, m := range members {
+		if err := w.WriteHeader(&tar.Header{Name: m.name, Mode: 0o755, Size: int64(len(m.data))}); err != nil {
+			return nil, err
+		}
+		if _, err := w.Write(m.data); err != nil {
+			return nil, err
+		}
+	}
+	err := w.Close()
+	return out.Bytes(), err
+}

@@ -1,0 +1,92 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"runtime"
+	"strings"
+)
+
+type tools struct {
+	Kubernetes, Helm, Containerd, Runc, CNI, Etcd, Debian string
+}
+
+// prepare does all that needs the network or the Go toolchain, before the lab is cut off.
+func prepare(ctx context.Context, s *spec) error {
+	if err := installTools(ctx, s); err != nil {
+		return err
+	}
+	for _, dir := range []string{s.outside("images"), s.Dir + "/var/log"} {
+		if err := os.MkdirAll(dir, 0o755); err != nil {
+			return err
+		}
+	}
+	// The lab's credentials and set-uid files are for root alone.
+	if err := os.Chmod(s.Dir, 0o700); err != nil {
+		return err
+	}
+	progress("building the images")
+	for _, i := range []image{
+		{name: "headroom-agent", source: "./cmd/headroom-agent"},
+		{name: "workload", source: "./test/workload", env: []string{"GODEBUG=asyncpreemptoff=1"}},
+	} {
+		if err := i.build(ctx, *s); err != nil {
+			return fmt.Errorf("building the %s image: %w", i.name, err)
+		}
+	}
+	return nil
+}
+
+func installTools(ctx context.Context, s *spec) error {
+	type tool struct {
+		name string
+		dir  *string
+	}
+	t := &s.Tools
+	wanted := []tool{
+		{"kubernetes", &t.Kubernetes}, {"helm", &t.Helm}, {"containerd", &t.Containerd},
+		{"runc", &t.Runc}, {"cni", &t.CNI}, {"etcd", &t.Etcd},
+	}
+	packages := "ip:iproute2"
+	if s.Guest {
+		if runtime.GOARCH != "amd64" {
+			return errors.New("the guest runs the host's programs, so it needs an amd64 host")
+		}
+		wanted = append(wanted, tool{"debian", &t.Debian})
+		packages += " qemu-system-x86_64:qemu-system-x86 mkfs.ext4:e2fsprogs"
+	}
+	if _, err := inSource(ctx, *s, "bash", "-c", ". hack/packages.sh && need "+packages); err != nil {
+		return err
+	}
+	for _, w := range wanted {
+		var err error
+		if *w.dir, err = inSource(ctx, *s, "hack/tool", w.name); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func findSource() (string, error) {
+	out, err := exec.Command("go", "list", "-m", "-f", "{{.Dir}}", "github.com/headroom-dev/headroom").Output()
+	if err != nil {
+		return "", fmt.Errorf("the lab runs from a Headroom checkout, with go on the PATH: %w", err)
+	}
+	return strings.TrimSpace(string(out)), nil
+}
+
+// inSource runs a command at the root of the checkout and returns its output.
+func inSource(ctx context.Context, s spec, name string, args ...string) (string, error) {
+	cmd := exec.CommandContext(ctx, name, args...)
+	cmd.Dir, cmd.Stderr = s.Source, os.Stderr
+	cmd.Cancel = func() error { return cmd.Process.Signal(os.Interrupt) }
+	out, err := cmd.Output()
+	if err != nil {
+		return "", fmt.Errorf("%s: %w", filepath.Base(name), err)
+	}
+	return strings.TrimSpace(string(out)), nil
+}

@@ -1,0 +1,106 @@
+package main
+
+import (
+	"math/rand/v2"
+	"runtime"
+	"slices"
+	"sync/atomic"
+	"syscall"
+	"time"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+)
+
+// cycle is how often the arrivals repeat. Every window of this length then
+// holds the same arrivals, and windows differ only in how they were served.
+const cycle = 10 * time.Second
+
+// worker is one thread of an open-loop service with Poisson arrivals.
+type worker struct {
+	// arrivals are offsets into the cycle, in nanoseconds.
+	arrivals []int64
+	cost     int64
+	// latencies holds the latest latency of each arrival, from its planned time.
+	latencies []atomic.Int64
+}
+
+func startService(threads, rate int, cost time.Duration) []*worker {
+	workers := make([]*worker, threads)
+	start := clock(unix.CLOCK_MONOTONIC)
+	for i := range workers {
+		// Given their number, Poisson arrivals are uniform over the interval.
+		random := rand.New(rand.NewPCG(1, uint64(i)))
+		arrivals := make([]int64, rate*int(cycle/time.Second))
+		for j := range arrivals {
+			arrivals[j] = random.Int64N(int64(cycle))
+		}
+		slices.Sort(arrivals)
+		workers[i] = &worker{arrivals: arrivals, cost: int64(cost), latencies: make([]atomic.Int64, len(arrivals))}
+		go func() {
+			runtime.LockOSThread()
+			workers[i].serve(start)
+		}()
+	}
+	return workers
+}
+
+// serve and all that it calls are nosplit, which leaves out the checks at which
+// the runtime would take the thread away every 10 ms.
+//
+//go:nosplit
+func (w *worker) serve(start int64) {
+	for ; ; start += int64(cycle) {
+		for i, offset := range w.arrivals {
+			planned := start + offset
+			sleepUntil(planned)
+			for done := clock(unix.CLOCK_THREAD_CPUTIME_ID) + w.cost; clock(unix.CLOCK_THREAD_CPUTIME_ID) < done; {
+				burn(5000)
+			}
+			w.latencies[i].Store(clock(unix.CLOCK_MONOTONIC) - planned)
+		}
+	}
+}
+
+// p99 is over the last cycle.
+func p99(workers []*worker) time.Duration {
+	var all []int64
+	for _, w := range workers {
+		for i := range w.latencies {
+			all = append(all, w.latencies[i].Load())
+		}
+	}
+	if len(all) == 0 {
+		return 0
+	}
+	slices.Sort(all)
+	return time.Duration(all[(len(all)*99+99)/100-1])
+}
+
+//go:nosplit
+func clock(id uintptr) int64 {
+	var t unix.Timespec
+	_, _, _ = syscall.RawSyscall(unix.SYS_CLOCK_GETTIME, id, uintptr(unsafe.Pointer(&t)), 0)
+	return t.Sec*1e9 + t.Nsec
+}
+
+//go:nosplit
+func sleepUntil(ns int64) {
+	t := unix.Timespec{Sec: ns / 1e9, Nsec: ns % 1e9}
+	for {
+		_, _, errno := syscall.RawSyscall6(unix.SYS_CLOCK_NANOSLEEP, unix.CLOCK_MONOTONIC, unix.TIMER_ABSTIME, uintptr(unsafe.Pointer(&t)), 0, 0, 0)
+		if errno != unix.EINTR {
+			return
+		}
+	}
+}
+
+//go:nosplit
+//go:noinline
+func burn(rounds int) uint64 {
+	x := uint64(1)
+	for range rounds {
+		x = x*6364136223846793005 + 1
+	}
+	return x
+}
