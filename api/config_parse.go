@@ -1,0 +1,115 @@
+package api
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"io"
+	"slices"
+
+	"go.yaml.in/yaml/v3"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+)
+
+const maxConfigBytes = 1 << 20
+
+// ParseConfig reads the text of config.yaml. An error gives the line and the
+// key at fault.
+func ParseConfig(text []byte) (Config, error) {
+	root, err := parseDocument(text)
+	if err != nil {
+		return Config{}, err
+	}
+	c := Config{base: DefaultSettings()}
+	// A pool starts from the top level's settings, wherever in the file they stand.
+	var nodes value
+	later := key{"nodes", func(v value) error { nodes = v; return nil }}
+	if err := readSettings(root, &c.base, later); err != nil {
+		return Config{}, err
+	}
+	if nodes.Node != nil {
+		if err := list(c.readPool)(nodes); err != nil {
+			return Config{}, err
+		}
+	}
+	return c, nil
+}
+
+func parseDocument(text []byte) (value, error) {
+	if len(text) > maxConfigBytes {
+		return value{}, fmt.Errorf("the configuration is %d bytes; the most is 1 MiB", len(text))
+	}
+	root := value{Node: &yaml.Node{Kind: yaml.MappingNode}, visits: new(int)}
+	found := false
+	for decoder := yaml.NewDecoder(bytes.NewReader(text)); ; {
+		var document yaml.Node
+		switch err := decoder.Decode(&document); {
+		case errors.Is(err, io.EOF):
+			return root, nil
+		case err != nil:
+			return value{}, err
+		case isNull(document.Content[0]):
+		case found:
+			return value{}, fmt.Errorf("line %d: a second YAML document; the configuration is one", document.Line)
+		default:
+			root.Node, found = document.Content[0], true
+		}
+	}
+}
+
+func readSettings(v value, s *Settings, more ...key) error {
+	if err := block(append(s.keys(), more...)...)(v); err != nil {
+		return err
+	}
+	if suppress := s.CPU.Suppress; suppress.MinPercent > suppress.ThresholdPercent {
+		return v.at("cpu.suppress.minPercent", v.Node).errorf("%v is above thresholdPercent, which is %v", suppress.MinPercent, suppress.ThresholdPercent)
+	}
+	return nil
+}
+
+func (c *Config) readPool(v value) error {
+	p := pool{settings: c.base}
+	var selector metav1.LabelSelector
+	err := readSettings(v, &p.settings, key{"name", text(&p.name)}, key{"selector", labelSelector(&selector)})
+	switch {
+	case err != nil:
+		return err
+	case p.name == "":
+		return v.at("name", v.Node).errorf("a pool needs a name")
+	case slices.ContainsFunc(c.pools, func(other pool) bool { return other.name == p.name }):
+		return v.at("name", v.Node).errorf("an earlier pool is also named %q", p.name)
+	case len(selector.MatchLabels)+len(selector.MatchExpressions) == 0:
+		// Kubernetes would match every node, which a half-written canary must not.
+		return v.at("selector", v.Node).errorf("a pool needs matchLabels or matchExpressions")
+	}
+	if p.selector, err = metav1.LabelSelectorAsSelector(&selector); err != nil {
+		return v.at("selector", v.Node).errorf("%v", err)
+	}
+	c.pools = append(c.pools, p)
+	return nil
+}
+
+func labelSelector(s *metav1.LabelSelector) reader {
+	s.MatchLabels = map[string]string{}
+	return block(
+		key{"matchLabels", entries(func(name string, v value) error {
+			var label string
+			err := text(&label)(v)
+			s.MatchLabels[name] = label
+			return err
+		})},
+		key{"matchExpressions", list(func(v value) error {
+			var r metav1.LabelSelectorRequirement
+			err := block(
+				key{"key", text(&r.Key)},
+				key{"operator", text(&r.Operator)},
+				key{"values", list(func(v value) error {
+					r.Values = append(r.Values, "")
+					return text(&r.Values[len(r.Values)-1])(v)
+				})},
+			)(v)
+			s.MatchExpressions = append(s.MatchExpressions, r)
+			return err
+		})},
+	)
+}

@@ -1,0 +1,150 @@
+package api
+
+import (
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+
+	"go.yaml.in/yaml/v3"
+)
+
+// maxVisits bounds the work that aliases can multiply.
+const maxVisits = 100_000
+
+// value is a YAML node that knows its key path. The library's own strict
+// decoder names neither the path of a bad value nor the key that was meant.
+type value struct {
+	*yaml.Node
+	path   string
+	visits *int
+}
+
+type reader func(value) error
+
+type key struct {
+	name string
+	read reader
+}
+
+func (v value) at(name string, node *yaml.Node) value {
+	*v.visits++
+	if node.Kind == yaml.AliasNode {
+		node = node.Alias
+	}
+	if v.path != "" && !strings.HasPrefix(name, "[") {
+		name = "." + name
+	}
+	return value{node, v.path + name, v.visits}
+}
+
+func (v value) errorf(format string, args ...any) error {
+	where := fmt.Sprintf("line %d: ", v.Line)
+	if v.path != "" {
+		where += fmt.Sprintf("%.200s: ", v.path)
+	}
+	return fmt.Errorf(where+format, args...)
+}
+
+// children returns the content of a mapping or a list. Null holds nothing, so
+// a block whose keys are all commented out is fine.
+func (v value) children(kind yaml.Kind, want string) ([]*yaml.Node, error) {
+	switch {
+	case *v.visits > maxVisits:
+		return nil, v.errorf("the configuration expands to more than %d values", maxVisits)
+	case v.Kind != kind && !isNull(v.Node):
+		return nil, v.errorf("expected %s", want)
+	}
+	return v.Content, nil
+}
+
+func isNull(node *yaml.Node) bool { return node.ShortTag() == "!!null" }
+
+func entries(read func(name string, v value) error) reader {
+	return func(v value) error {
+		content, err := v.children(yaml.MappingNode, "keys with values")
+		seen := map[string]bool{}
+		for i := 0; err == nil && i+1 < len(content); i += 2 {
+			name := content[i].Value
+			if seen[name] {
+				return v.at(name, content[i]).errorf("the key is given twice")
+			}
+			seen[name] = true
+			// A fault in a block lies with its key, whose content starts a line later.
+			child := *content[i+1]
+			child.Line = content[i].Line
+			err = read(name, v.at(name, &child))
+		}
+		return err
+	}
+}
+
+func block(keys ...key) reader {
+	return entries(func(name string, v value) error {
+		if i := slices.IndexFunc(keys, func(k key) bool { return k.name == name }); i >= 0 {
+			return keys[i].read(v)
+		}
+		names := make([]string, len(keys))
+		for i, k := range keys {
+			names[i] = k.name
+		}
+		return v.errorf("unknown key%s; the keys here are %s", suggest(name, names), strings.Join(names, ", "))
+	})
+}
+
+func list(read reader) reader {
+	return func(v value) error {
+		content, err := v.children(yaml.SequenceNode, "a list")
+		for i := 0; err == nil && i < len(content); i++ {
+			err = read(v.at(fmt.Sprintf("[%d]", i), content[i]))
+		}
+		return err
+	}
+}
+
+func scalar[T ~string | ~bool | ~float64](into *T, parse func(string) (T, error)) reader {
+	return func(v value) (err error) {
+		switch {
+		case isNull(v.Node):
+			return v.errorf("the value is missing")
+		case v.Kind != yaml.ScalarNode:
+			return v.errorf("expected a single value")
+		}
+		if *into, err = parse(v.Value); err != nil {
+			return v.errorf("%w", err)
+		}
+		return nil
+	}
+}
+
+func text[T ~string](into *T) reader {
+	return scalar(into, func(s string) (T, error) { return T(s), nil })
+}
+
+func word[T ~string](into *T, allowed ...T) reader {
+	return scalar(into, func(s string) (T, error) { return oneOf(s, allowed) })
+}
+
+func boolean(into *bool) reader {
+	return scalar(into, func(s string) (bool, error) {
+		switch strings.ToLower(strings.TrimSpace(s)) {
+		case "true", "yes", "on":
+			return true, nil
+		case "false", "no", "off":
+			return false, nil
+		}
+		return false, fmt.Errorf("%.64q is not true or false", s)
+	})
+}
+
+// percent refuses less than 1, which is far more likely a fraction meant as 65%
+// or a zero meant as "off" than a wish to stop all batch work.
+func percent(into *Percent) reader {
+	return scalar(into, func(s string) (Percent, error) {
+		n, err := strconv.ParseFloat(strings.TrimSpace(strings.TrimSuffix(strings.TrimSpace(s), "%")), 64)
+		if inRange := n >= 1 && n <= 100; err != nil || !inRange {
+			return 0, fmt.Errorf("%.64q is not a percentage from 1 to 100", s)
+		}
+		return Percent(n), nil
+	})
+}

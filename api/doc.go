@@ -1,0 +1,26 @@
+// Package api holds Headroom's public names: the NodeMetric resource, pod
+// classes and the configuration. It is the only package offered as a library.
+//
+// +groupName=headroom.dev
+// +versionName=v1alpha1
+package api
+
+import (
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+)
+
+// The API group and version of Headroom's resources.
+const (
+	Group   = "headroom.dev"
+	Version = "v1alpha1"
+)
+
+// AddToScheme registers Headroom's resources.
+func AddToScheme(s *runtime.Scheme) error {
+	gv := schema.GroupVersion{Group: Group, Version: Version}
+	s.AddKnownTypes(gv, &NodeMetric{}, &NodeMetricList{})
+	metav1.AddToGroupVersion(s, gv)
+	return nil
+}

@@ -1,0 +1,193 @@
+package api
+
+import (
+	"k8s.io/apimachinery/pkg/api/resource"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+)
+
+// NodeMetric is the agent's report on the node of the same name.
+//
+// +kubebuilder:object:root=true
+// +kubebuilder:resource:scope=Cluster,shortName=hnm,categories=headroom
+// +kubebuilder:subresource:status
+// +kubebuilder:printcolumn:name="CPU(cores)",type=string,JSONPath=`.status.summary.cpu`
+// +kubebuilder:printcolumn:name="CPU(%)",type=string,JSONPath=`.status.summary.cpuPercent`
+// +kubebuilder:printcolumn:name="Memory(bytes)",type=string,JSONPath=`.status.summary.memory`
+// +kubebuilder:printcolumn:name="Memory(%)",type=string,JSONPath=`.status.summary.memoryPercent`
+// +kubebuilder:printcolumn:name="Batch(cores)",type=string,JSONPath=`.status.summary.batchCPU`
+// +kubebuilder:printcolumn:name="Status",type=string,JSONPath=`.status.summary.status`
+// +kubebuilder:printcolumn:name="Updated",type=date,JSONPath=`.status.updateTime`
+// +kubebuilder:printcolumn:name="Pool",type=string,JSONPath=`.status.config.pool`,priority=1
+// +kubebuilder:printcolumn:name="Config",type=string,JSONPath=`.status.config.revision`,priority=1
+type NodeMetric struct {
+	metav1.TypeMeta   `json:",inline"`
+	metav1.ObjectMeta `json:"metadata,omitempty"`
+
+	// +optional
+	Status NodeMetricStatus `json:"status,omitzero"`
+}
+
+// NodeMetricList is a list of NodeMetric objects.
+//
+// +kubebuilder:object:root=true
+type NodeMetricList struct {
+	metav1.TypeMeta `json:",inline"`
+	metav1.ListMeta `json:"metadata,omitempty"`
+
+	Items []NodeMetric `json:"items"`
+}
+
+// NodeMetricStatus is one report. A figure that could not be measured is left
+// out, and never means zero.
+//
+// +kubebuilder:object:generate=true
+type NodeMetricStatus struct {
+	// UpdateTime is when the report was made, by the node's clock.
+	UpdateTime metav1.Time `json:"updateTime"`
+	// Summary is text for kubectl's columns. Programs should read the other fields.
+	Summary Summary `json:"summary"`
+	// Capacity is the node's online CPUs and its memory.
+	Capacity Resources `json:"capacity"`
+	// Node is the whole node's use.
+	Node Load `json:"node"`
+	// System is the node's use outside every pod.
+	System Use `json:"system"`
+	// Classes holds the summed use of each class that has pods on the node.
+	// +mapType=atomic
+	Classes map[Class]Load `json:"classes,omitempty"`
+	// Pods holds each running pod's use, by the pod's UID.
+	// +mapType=atomic
+	Pods map[types.UID]PodUse `json:"pods,omitempty"`
+	// Features says what is really on.
+	// +listType=atomic
+	Features []Feature `json:"features,omitempty"`
+	// Config says which configuration is in force.
+	Config ConfigStatus `json:"config"`
+}
+
+// Summary repeats the main figures the way kubectl top prints them.
+type Summary struct {
+	CPU string `json:"cpu,omitempty"`
+	// CPUPercent is a share of the node's allocatable CPU.
+	CPUPercent string `json:"cpuPercent,omitempty"`
+	Memory     string `json:"memory,omitempty"`
+	// MemoryPercent is a share of the node's allocatable memory.
+	MemoryPercent string `json:"memoryPercent,omitempty"`
+	BatchCPU      string `json:"batchCPU,omitempty"`
+	// Status is Enforcing or Observing, followed by BadConfig or Failing where they apply.
+	Status string `json:"status,omitempty"`
+}
+
+// Resources is an amount of CPU and of memory.
+//
+// +kubebuilder:object:generate=true
+type Resources struct {
+	CPU    *resource.Quantity `json:"cpu,omitempty"`
+	Memory *resource.Quantity `json:"memory,omitempty"`
+}
+
+// Use is the mean over the last five seconds. Memory is the working set.
+//
+// +kubebuilder:object:generate=true
+type Use struct {
+	Resources `json:",inline"`
+	// ThrottledPercent is the share of quota periods in which a CPU quota ran out.
+	ThrottledPercent *int32 `json:"throttledPercent,omitempty"`
+	// CPUPressurePercent is the share of time spent waiting for a CPU.
+	CPUPressurePercent *int32 `json:"cpuPressurePercent,omitempty"`
+	// MemoryPressurePercent is the share of time spent waiting for memory.
+	MemoryPressurePercent *int32 `json:"memoryPressurePercent,omitempty"`
+}
+
+// PodUse is one pod's use.
+//
+// +kubebuilder:object:generate=true
+type PodUse struct {
+	Namespace string `json:"namespace"`
+	Name      string `json:"name"`
+	Class     Class  `json:"class"`
+	Use       `json:",inline"`
+}
+
+// Load is current use with its history.
+//
+// +kubebuilder:object:generate=true
+type Load struct {
+	Use `json:",inline"`
+	// Windows summarises the one-second samples of the last 5m, 30m and 24h.
+	// +listType=atomic
+	Windows []Window `json:"windows,omitempty"`
+}
+
+// Window summarises the samples of a stretch of time that ends at the report.
+//
+// +kubebuilder:object:generate=true
+type Window struct {
+	Duration metav1.Duration `json:"duration"`
+	// Samples is how many seconds of the window were measured.
+	Samples int32        `json:"samples"`
+	CPU     Distribution `json:"cpu"`
+	Memory  Distribution `json:"memory"`
+}
+
+// Distribution describes one resource's samples in a window.
+//
+// +kubebuilder:object:generate=true
+type Distribution struct {
+	Avg resource.Quantity `json:"avg"`
+	P50 resource.Quantity `json:"p50"`
+	P90 resource.Quantity `json:"p90"`
+	P95 resource.Quantity `json:"p95"`
+	P99 resource.Quantity `json:"p99"`
+	Max resource.Quantity `json:"max"`
+	// Histogram counts the samples in each tenth of the node's capacity, lowest
+	// first. Only the node has one.
+	// +listType=atomic
+	Histogram []int32 `json:"histogram,omitempty"`
+}
+
+// FeatureName names a part of the agent that can be on or off.
+type FeatureName string
+
+// The features.
+const (
+	FeatureMetrics     FeatureName = "Metrics"
+	FeatureCPUQoS      FeatureName = "CPUQoS"
+	FeatureCPUSuppress FeatureName = "CPUSuppress"
+	FeatureNRI         FeatureName = "NRI"
+	FeatureStorage     FeatureName = "Storage"
+)
+
+// FeatureState says whether a feature is really on.
+//
+// +kubebuilder:validation:Enum=Active;Observing;Off;Unsupported;Failing
+type FeatureState string
+
+// The states of a feature.
+const (
+	StateActive      FeatureState = "Active"
+	StateObserving   FeatureState = "Observing"
+	StateOff         FeatureState = "Off"
+	StateUnsupported FeatureState = "Unsupported"
+	StateFailing     FeatureState = "Failing"
+)
+
+// Feature is the state of one feature on one node.
+type Feature struct {
+	Name  FeatureName  `json:"name"`
+	State FeatureState `json:"state"`
+	// Reason is text for people.
+	Reason string `json:"reason"`
+}
+
+// ConfigStatus identifies the configuration in force.
+type ConfigStatus struct {
+	// Revision is the first 12 digits of the SHA-256 of its text.
+	Revision string `json:"revision,omitempty"`
+	// Pool is the entry of nodes that matches this node.
+	Pool string `json:"pool,omitempty"`
+	Mode Mode   `json:"mode"`
+	// Error says why the latest configuration was refused.
+	Error string `json:"error,omitempty"`
+}

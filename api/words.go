@@ -1,0 +1,62 @@
+package api
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+)
+
+// oneOf reads a word as people type it, in any case and with space around it.
+func oneOf[T ~string](typed string, allowed []T) (T, error) {
+	word := T(strings.ToLower(strings.TrimSpace(typed)))
+	if slices.Contains(allowed, word) {
+		return word, nil
+	}
+	names := make([]string, len(allowed))
+	for i, a := range allowed {
+		names[i] = string(a)
+	}
+	return "", fmt.Errorf("%.64q is not one of %s%s", typed, strings.Join(names, ", "), suggest(string(word), names))
+}
+
+// suggest returns a hint that names the closest known word, if any is close.
+func suggest(typed string, known []string) string {
+	typed = strings.ToLower(typed)
+	best, least := "", 3
+	for _, word := range known {
+		if len(typed) > 2*len(word) {
+			continue
+		}
+		d := editDistance(typed, strings.ToLower(word))
+		if len(typed) >= 3 && strings.HasPrefix(strings.ToLower(word), typed) {
+			d = min(d, 2)
+		}
+		if d < least {
+			best, least = word, d
+		}
+	}
+	if best == "" {
+		return ""
+	}
+	return fmt.Sprintf(" (did you mean %s?)", best)
+}
+
+func editDistance(a, b string) int {
+	row := make([]int, len(b)+1)
+	for j := range row {
+		row[j] = j
+	}
+	for i := range len(a) {
+		diagonal := row[0]
+		row[0] = i + 1
+		for j := range len(b) {
+			replace := diagonal
+			if a[i] != b[j] {
+				replace++
+			}
+			diagonal = row[j+1]
+			row[j+1] = min(replace, row[j]+1, diagonal+1)
+		}
+	}
+	return row[len(b)]
+}
