@@ -1,0 +1,73 @@
+package cgroup
+
+import (
+	"errors"
+	"math"
+	"path"
+	"slices"
+
+	"golang.org/x/sys/unix"
+	"k8s.io/utils/cpuset"
+
+	"github.com/headroom-dev/headroom/internal/sysfile"
+)
+
+// setSize reads the empty set, which on v2 inherits, as the largest.
+func setSize(text string) int64 {
+	set, err := cpuset.Parse(text)
+	if err != nil || set.IsEmpty() {
+		return math.MaxInt64
+	}
+	return int64(set.Size())
+}
+
+func (l Layout) writeCPUs(cgroup Path, text string) error {
+	if l.Version == V1 {
+		return l.moveSubtree(cgroup, text)
+	}
+	file := l.file("cpuset", cgroup, "cpuset.cpus")
+	err := writeText(file, text)
+	if text != "" || !errors.Is(err, unix.ENOSPC) {
+		return err
+	}
+	// The kernel will not empty the set of a cgroup that has processes. All of
+	// the parent's CPUs is the nearest thing to inheriting them.
+	all, err := l.EffectiveCPUs(Path(path.Dir(string(cgroup))))
+	if err != nil {
+		return err
+	}
+	return writeText(file, all.String())
+}
+
+// moveSubtree keeps v1's rule that a child's set lies within its parent's at
+// every moment: widen from the top, then narrow from the bottom.
+func (l Layout) moveSubtree(root Path, text string) error {
+	want, err := cpuset.Parse(text)
+	if err != nil {
+		return err
+	}
+	set := func(cgroup Path, choose func(old cpuset.CPUSet) cpuset.CPUSet) error {
+		file := l.file("cpuset", cgroup, "cpuset.cpus")
+		found, err := readText(file)
+		// Text that does not parse is replaced, like any other.
+		if old, _ := cpuset.Parse(found); err == nil && !choose(old).Equals(old) {
+			err = writeText(file, choose(old).String())
+		}
+		if cgroup != root && sysfile.Gone(err) {
+			return nil
+		}
+		return err
+	}
+	for _, cgroup := range l.subtree("cpuset", root) {
+		if err := set(cgroup, func(old cpuset.CPUSet) cpuset.CPUSet { return old.Union(want) }); err != nil {
+			return err
+		}
+	}
+	// Listed again, for a container that started meanwhile with the old set.
+	for _, cgroup := range slices.Backward(l.subtree("cpuset", root)) {
+		if err := set(cgroup, func(cpuset.CPUSet) cpuset.CPUSet { return want }); err != nil {
+			return err
+		}
+	}
+	return nil
+}

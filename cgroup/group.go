@@ -1,0 +1,167 @@
+package cgroup
+
+import (
+	"bytes"
+	"fmt"
+	"os"
+	"strconv"
+	"strings"
+	"time"
+
+	"k8s.io/utils/cpuset"
+
+	"github.com/headroom-dev/headroom/api"
+	"github.com/headroom-dev/headroom/internal/sysfile"
+)
+
+// Group reads one cgroup's counters. It is written by hand because
+// containerd/cgroups reopens every file of a controller at each call, and reads
+// a missing file as zero.
+type Group struct {
+	layout Layout
+	path   Path
+	buf    *[]byte
+
+	usage, cpuStat, memory, memoryStat, cpuPressure, memoryPressure sysfile.File
+}
+
+// Open opens nothing until it is read. Groups of one goroutine may share buf.
+func (l Layout) Open(cgroup Path, buf *[]byte) *Group {
+	file := func(controller, name string) sysfile.File { return sysfile.New(l.file(controller, cgroup, name)) }
+	return &Group{
+		layout: l, path: cgroup, buf: buf,
+		usage:          file("cpuacct", "cpuacct.usage"),
+		cpuStat:        file("cpu", "cpu.stat"),
+		memory:         file("memory", l.either("memory.usage_in_bytes", "memory.current")),
+		memoryStat:     file("memory", "memory.stat"),
+		cpuPressure:    file("cpu", "cpu.pressure"),
+		memoryPressure: file("memory", "memory.pressure"),
+	}
+}
+
+// Close releases the open files.
+func (g *Group) Close() {
+	for _, f := range []*sysfile.File{&g.usage, &g.cpuStat, &g.memory, &g.memoryStat, &g.cpuPressure, &g.memoryPressure} {
+		f.Close()
+	}
+}
+
+// CPUTime is the CPU time that the cgroup has used.
+func (g *Group) CPUTime() (time.Duration, error) {
+	if g.layout.Version == V1 {
+		ns, err := g.number(&g.usage)
+		return time.Duration(ns), err
+	}
+	data, err := g.cpuStat.Read(g.buf)
+	if err != nil {
+		return 0, err
+	}
+	us, err := g.field(data, "usage_usec")
+	return time.Duration(us) * time.Microsecond, err
+}
+
+// Throttling counts quota periods: those with any work, and those that ran out.
+type Throttling struct {
+	Periods, Throttled int64
+}
+
+// Throttling covers the cgroup's own quota, not a parent's or a child's.
+func (g *Group) Throttling() (t Throttling, err error) {
+	data, err := g.cpuStat.Read(g.buf)
+	if err == nil {
+		t.Periods, err = g.field(data, "nr_periods")
+	}
+	if err == nil {
+		t.Throttled, err = g.field(data, "nr_throttled")
+	}
+	return t, err
+}
+
+// WorkingSet is memory in use less inactive page cache, as the kubelet counts it.
+func (g *Group) WorkingSet() (api.Bytes, error) {
+	used, err := g.number(&g.memory)
+	// A machine's v2 root has no memory.current; a container's, as in kind, has.
+	machineRoot := g.layout.Version == V2 && g.path == "/" && sysfile.Gone(err)
+	if err != nil && !machineRoot {
+		return 0, err
+	}
+	stat, err := g.memoryStat.Read(g.buf)
+	if err != nil {
+		return 0, err
+	}
+	if machineRoot {
+		anon, _ := sysfile.Field(stat, "anon")
+		file, _ := sysfile.Field(stat, "file")
+		used = anon + file
+	}
+	inactive, err := g.field(stat, g.layout.either("total_inactive_file", "inactive_file"))
+	return api.Bytes(max(0, used-inactive)), err
+}
+
+// CPUStall is how long some task of the cgroup has waited for a CPU. It needs PSI.
+func (g *Group) CPUStall() (time.Duration, error) { return g.stall(&g.cpuPressure) }
+
+// MemoryStall is how long some task of the cgroup has waited for memory. It needs PSI.
+func (g *Group) MemoryStall() (time.Duration, error) { return g.stall(&g.memoryPressure) }
+
+func (g *Group) stall(f *sysfile.File) (time.Duration, error) {
+	data, err := f.Read(g.buf)
+	if err != nil {
+		return 0, err
+	}
+	_, total, _ := bytes.Cut(data, []byte("total="))
+	us, _, ok := sysfile.Number(total)
+	if !ok || !bytes.HasPrefix(data, []byte("some ")) {
+		return 0, fmt.Errorf("cgroup %s: %.40q is not a pressure line", g.path, data)
+	}
+	return time.Duration(us) * time.Microsecond, nil
+}
+
+// Threads lists the ids of all threads in and below the cgroup. Threads outside
+// the caller's PID namespace are left out.
+func (g *Group) Threads() (ids []int) {
+	for _, cgroup := range g.layout.subtree("cpu", g.path) {
+		// Never kept open: v1 serves an open file the list that it first made.
+		data, _ := os.ReadFile(g.layout.file("cpu", cgroup, g.layout.either("tasks", "cgroup.threads")))
+		for word := range bytes.FieldsSeq(data) {
+			if id, err := strconv.Atoi(string(word)); err == nil && id != 0 {
+				ids = append(ids, id)
+			}
+		}
+	}
+	return ids
+}
+
+// EffectiveCPUs is the set that the kernel really grants a cgroup.
+func (l Layout) EffectiveCPUs(cgroup Path) (cpuset.CPUSet, error) {
+	text, err := readText(l.file("cpuset", cgroup, l.either("cpuset.effective_cpus", "cpuset.cpus.effective")))
+	if err != nil {
+		return cpuset.New(), err
+	}
+	return cpuset.Parse(text)
+}
+
+func (g *Group) number(f *sysfile.File) (int64, error) {
+	data, err := f.Read(g.buf)
+	if err != nil {
+		return 0, err
+	}
+	n, _, ok := sysfile.Number(data)
+	if !ok {
+		return 0, fmt.Errorf("cgroup %s: %.40q is not a number", g.path, data)
+	}
+	return n, nil
+}
+
+func (g *Group) field(data []byte, name string) (int64, error) {
+	n, ok := sysfile.Field(data, name)
+	if !ok {
+		return 0, fmt.Errorf("cgroup %s reports no %s", g.path, name)
+	}
+	return n, nil
+}
+
+func readText(path string) (string, error) {
+	data, err := os.ReadFile(path)
+	return strings.TrimSpace(string(data)), err
+}
