@@ -1,0 +1,97 @@
+package metrics
+
+import (
+	"cmp"
+	"encoding/json"
+	"fmt"
+	"os"
+	"path/filepath"
+	"time"
+
+	"github.com/headroom-dev/headroom/api"
+	"github.com/headroom-dev/headroom/cgroup"
+)
+
+// slowInterval paces readings of things that hardly ever change.
+const slowInterval = 10 * time.Second
+
+// nodeSampler reads the root cgroup, as the kubelet does. That is the machine
+// on a real node, and the node's container under kind.
+type nodeSampler struct {
+	root                  *cgroup.Group
+	cpu                   dual
+	cpuStall, memoryStall counter
+	slowAt                time.Time
+}
+
+func (s *Sampler) readNode(snap *Snapshot) {
+	n := &s.node
+	used, err := s.nodeCPUTime()
+	snap.Err = cmp.Or(snap.Err, err)
+	second, recent := n.cpu.advance(maybe(used, err), snap.Time, snap.Full)
+	snap.NodeRecent = Recent{Span: recent.span, CPU: recent.millicores().Value}
+	if !snap.Full {
+		return
+	}
+
+	memory, err := n.root.WorkingSet()
+	snap.Err = cmp.Or(snap.Err, err)
+	snap.Node = Reading{
+		CPU: second.millicores(), Memory: maybe(memory, err),
+		CPUPressure:    n.cpuStall.advance(s.nodeStall("cpu"), snap.Time).percent(),
+		MemoryPressure: n.memoryStall.advance(s.nodeStall("memory"), snap.Time).percent(),
+	}
+
+	online := snap.Topology.CPUs
+	snap.Topology, err = snap.Topology.Refresh(s.host.Sys)
+	snap.Err = cmp.Or(snap.Err, err)
+	if snap.Time.Sub(n.slowAt) >= slowInterval || !online.Equals(snap.Topology.CPUs) {
+		n.slowAt = snap.Time
+		snap.CPUSets = s.probeCPUSets()
+		if info, err := s.proc.Meminfo(); err == nil && info.MemTotalBytes != nil {
+			snap.MemoryCapacity = Some(api.Bytes(*info.MemTotalBytes))
+		}
+	}
+}
+
+func (s *Sampler) nodeCPUTime() (time.Duration, error) {
+	used, err := s.node.root.CPUTime()
+	if err == nil || s.layout.Version == cgroup.V1 {
+		return used, err
+	}
+	// The v2 root has had a cpu.stat only since Linux 5.8.
+	stat, err := s.proc.Stat()
+	t := stat.CPUTotal
+	return time.Duration((t.User + t.Nice + t.System + t.IRQ + t.SoftIRQ) * float64(time.Second)), err
+}
+
+func (s *Sampler) nodeStall(resource string) Maybe[time.Duration] {
+	psi, err := s.proc.PSIStatsForResource(resource)
+	if err != nil || psi.Some == nil {
+		return Maybe[time.Duration]{}
+	}
+	return Some(time.Duration(psi.Some.Total) * time.Microsecond)
+}
+
+// probeCPUSets refuses to share cpusets with the kubelet's static CPU manager:
+// the two would overwrite each other, and on v1 new containers could not start.
+func (s *Sampler) probeCPUSets() CPUSets {
+	usable, err := s.layout.EffectiveCPUs(s.layout.Pods)
+	if err != nil || usable.IsEmpty() {
+		return CPUSets{Obstacle: "pods have no cpuset controller"}
+	}
+	var state struct {
+		PolicyName string `json:"policyName"`
+	}
+	data, err := os.ReadFile(filepath.Join(s.host.KubeletDir, "cpu_manager_state"))
+	if err == nil {
+		err = json.Unmarshal(data, &state)
+	}
+	switch {
+	case err != nil:
+		return CPUSets{Obstacle: fmt.Sprintf("the kubelet's CPU manager policy is unknown: %v", err)}
+	case state.PolicyName != "none":
+		return CPUSets{Obstacle: fmt.Sprintf("the kubelet's CPU manager policy is %q", state.PolicyName)}
+	}
+	return CPUSets{Usable: usable}
+}

@@ -1,0 +1,155 @@
+package metrics
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/prometheus/procfs"
+
+	"github.com/headroom-dev/headroom/api"
+	"github.com/headroom-dev/headroom/cgroup"
+)
+
+// A fast pass reads this many pods of each kind, however many the node has.
+const (
+	watchedBatch     = 16
+	watchedProtected = 8
+)
+
+// Host says where the node's own files are mounted.
+type Host struct {
+	Proc, Sys, KubeletDir string
+}
+
+// Sampler makes snapshots. It keeps its files open, and is for one goroutine.
+type Sampler struct {
+	host   Host
+	proc   procfs.FS
+	layout cgroup.Layout
+	buf    []byte
+	// psi is whether pods have pressure files. Without them, thread statistics stand in.
+	psi bool
+
+	node nodeSampler
+	pods map[cgroup.PodKey]*podSampler
+	last Snapshot
+}
+
+// NewSampler reads nothing yet: rates appear from the second full pass on.
+func NewSampler(host Host, layout cgroup.Layout) (*Sampler, error) {
+	proc, err := procfs.NewFS(host.Proc)
+	if err != nil {
+		return nil, fmt.Errorf("opening procfs: %w", err)
+	}
+	s := &Sampler{host: host, proc: proc, layout: layout, pods: map[cgroup.PodKey]*podSampler{}, last: Snapshot{Layout: layout}}
+	s.node.root = layout.Open("/", &s.buf)
+	pods := layout.Open(layout.Pods, &s.buf)
+	defer pods.Close()
+	_, err = pods.CPUStall()
+	s.psi = err == nil
+	return s, nil
+}
+
+// WaitSource names what tells how long pods wait for a CPU. It is empty if the
+// kernel offers nothing.
+func (s *Sampler) WaitSource() string {
+	switch {
+	case s.psi:
+		return "PSI"
+	case hasSchedstat(s.host.Proc):
+		return "scheduler statistics"
+	}
+	return ""
+}
+
+// Sample reads the node and the given pods: all of them if full is set, and
+// otherwise only the busiest.
+func (s *Sampler) Sample(now time.Time, pods []*Pod, full bool) *Snapshot {
+	snap := s.last
+	snap.Time, snap.Full, snap.ProtectedLoad = now, full, nil
+	if full {
+		snap.Err = nil
+	}
+	s.readNode(&snap)
+
+	snap.Pods = make([]PodSample, len(pods))
+	samplers := make([]*podSampler, len(pods))
+	var throttled Maybe[api.Percent]
+	for i, pod := range pods {
+		p := s.track(pod)
+		p.sample.Recent, p.seen = Recent{}, now
+		if full || p.watched {
+			snap.Err = cmp.Or(snap.Err, p.read(now, full))
+		} else if p.stale {
+			p.listContainers()
+		}
+		snap.Pods[i], samplers[i] = p.sample, p
+		throttled = worst(throttled, p.sample.Throttled)
+	}
+	snap.Node.Throttled = throttled
+	if full {
+		s.forgetEnded(now)
+		watched := chooseWatched(samplers)
+		if snap.Topology.SMT() && snap.BatchBusy() {
+			snap.ProtectedLoad = s.locate(watched, now)
+		}
+	}
+	s.last = snap
+	return &snap
+}
+
+func (s *Sampler) track(pod *Pod) *podSampler {
+	p := s.pods[pod.Key]
+	if p == nil {
+		path := s.layout.Pod(pod.Key)
+		p = &podSampler{from: s, group: s.layout.Open(path, &s.buf), sample: PodSample{Cgroup: path}}
+		s.pods[pod.Key] = p
+	}
+	if p.sample.Pod != pod {
+		p.sample.Pod, p.stale = pod, true
+	}
+	return p
+}
+
+func (s *Sampler) forgetEnded(now time.Time) {
+	for key, p := range s.pods {
+		if !p.seen.Equal(now) {
+			p.close()
+			delete(s.pods, key)
+		}
+	}
+}
+
+// chooseWatched marks the pods for the next second's fast passes, and returns
+// the protected ones. Waiting counts as busy: a starved pod uses little.
+func chooseWatched(samplers []*podSampler) (protected []*podSampler) {
+	busy := func(p *podSampler) float64 {
+		return float64(p.sample.CPU.Value) + 10*float64(p.sample.CPUPressure.Value)
+	}
+	slices.SortFunc(samplers, func(a, b *podSampler) int { return cmp.Compare(busy(b), busy(a)) })
+	batch := 0
+	for _, p := range samplers {
+		p.watched = false
+		switch {
+		case busy(p) < float64(activeCPU):
+		case p.sample.Batch():
+			batch++
+			p.watched = batch <= watchedBatch
+		case len(protected) < watchedProtected:
+			p.watched, protected = true, append(protected, p)
+		}
+	}
+	return protected
+}
+
+func (s *Sampler) locate(protected []*podSampler, now time.Time) (load []CPULoad) {
+	for _, p := range protected {
+		if s.psi {
+			p.threads.scan(s, p.group.Threads(), now)
+		}
+		load = append(load, p.threads.locate(s.proc)...)
+	}
+	return load
+}

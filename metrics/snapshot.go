@@ -1,0 +1,191 @@
+// Package metrics senses the node: it turns kernel counters into snapshots, and
+// keeps their history.
+package metrics
+
+import (
+	"time"
+
+	"k8s.io/utils/cpuset"
+
+	"github.com/headroom-dev/headroom/api"
+	"github.com/headroom-dev/headroom/cgroup"
+	"github.com/headroom-dev/headroom/topology"
+)
+
+type number interface{ ~int64 | ~float64 }
+
+// Maybe is a reading that can be absent. Absent never means idle.
+type Maybe[T number] struct {
+	Value T
+	OK    bool
+}
+
+// Some is a reading that is present.
+func Some[T number](value T) Maybe[T] { return Maybe[T]{value, true} }
+
+func maybe[T number](value T, err error) Maybe[T] {
+	if err != nil {
+		return Maybe[T]{}
+	}
+	return Some(value)
+}
+
+// Pod is what the API says of a pod. It is never changed once made.
+type Pod struct {
+	Owner cgroup.Owner
+	Key   cgroup.PodKey
+	Class api.Class
+	// Request and Limit are as the kubelet sums them. A zero limit is none.
+	Request, Limit api.Millicores
+	// Limited is whether the pod or any container has a CPU limit, or is being resized to one.
+	Limited    bool
+	Containers []ContainerSpec
+}
+
+// ContainerSpec is what the API says of a container of any kind.
+type ContainerSpec struct {
+	Name string
+	// ID is empty until the container has been created.
+	ID    string
+	Limit api.Millicores
+}
+
+// Batch reports whether the pod is batch work. Every other pod is protected.
+func (p *Pod) Batch() bool { return p.Class == api.ClassBatch }
+
+// Reading covers the second before the last full pass.
+type Reading struct {
+	CPU    Maybe[api.Millicores]
+	Memory Maybe[api.Bytes]
+	// Throttled is the share of quota periods that ran out.
+	Throttled                   Maybe[api.Percent]
+	CPUPressure, MemoryPressure Maybe[api.Percent]
+}
+
+// Recent covers the time since the cgroup was last read, by a pass of either
+// kind. Span is zero if this pass did not read it.
+type Recent struct {
+	Span time.Duration
+	CPU  api.Millicores
+	// Waited is the time spent waiting for a CPU, the pod's own throttling included.
+	Waited    Maybe[time.Duration]
+	Throttled bool
+}
+
+// PodSample is a pod with its readings.
+type PodSample struct {
+	*Pod
+	Cgroup cgroup.Path
+	Reading
+	Recent Recent
+	// Running lists the containers of a pod that is batch or has a limit.
+	Running []ContainerSample
+}
+
+// ContainerSample is a container's cgroup with its readings. The spec is empty
+// for the sandbox, and for a container that the API does not show yet.
+type ContainerSample struct {
+	ContainerSpec
+	Cgroup cgroup.Path
+	// CPU is read for batch pods only.
+	CPU       Maybe[api.Millicores]
+	Throttled Maybe[api.Percent]
+}
+
+// CPUSets says whether Headroom may confine pods to CPUs.
+type CPUSets struct {
+	// Usable is what pods may run on.
+	Usable cpuset.CPUSet
+	// Obstacle says why it may not, and is empty if it may.
+	Obstacle string
+}
+
+// CPULoad is protected pods' use of one CPU.
+type CPULoad struct {
+	CPU  int
+	Used api.Millicores
+}
+
+// Snapshot is the node at one moment. It is never changed once made.
+type Snapshot struct {
+	Time time.Time
+	// Full is set once a second, when everything is read. Other passes renew
+	// only Recent, and only for the node and the busiest pods.
+	Full     bool
+	Layout   cgroup.Layout
+	Topology topology.Topology
+	CPUSets  CPUSets
+
+	MemoryCapacity Maybe[api.Bytes]
+	Node           Reading
+	NodeRecent     Recent
+	Pods           []PodSample
+	// ProtectedLoad says where the busiest protected threads were last seen. It
+	// is read on full passes, on SMT machines, while batch work is busy.
+	ProtectedLoad []CPULoad
+	// Err is a reading that failed for another reason than a pod's end.
+	Err error
+}
+
+// BatchBusy reports whether batch work is doing enough to be worth watching closely.
+func (s *Snapshot) BatchBusy() bool {
+	batch, _ := s.Class(api.ClassBatch)
+	return batch.CPU.Value >= 20 || batch.Throttled.Value > 0
+}
+
+// Class sums the CPU and memory of a class's pods, and takes the worst pod's
+// throttling and pressure. It reports whether the class has pods.
+func (s *Snapshot) Class(class api.Class) (total Reading, found bool) {
+	for i := range s.Pods {
+		if s.Pods[i].Class == class {
+			total, found = total.plus(s.Pods[i].Reading), true
+		}
+	}
+	return total, found
+}
+
+// System is the node's use outside every pod.
+func (s *Snapshot) System() Reading {
+	var pods Reading
+	for i := range s.Pods {
+		pods = pods.plus(s.Pods[i].Reading)
+	}
+	return Reading{CPU: less(s.Node.CPU, pods.CPU), Memory: less(s.Node.Memory, pods.Memory)}
+}
+
+func (r Reading) plus(other Reading) Reading {
+	return Reading{
+		CPU: sum(r.CPU, other.CPU), Memory: sum(r.Memory, other.Memory), Throttled: worst(r.Throttled, other.Throttled),
+		CPUPressure: worst(r.CPUPressure, other.CPUPressure), MemoryPressure: worst(r.MemoryPressure, other.MemoryPressure),
+	}
+}
+
+// Mean averages each figure over the readings that have it. Memory, which is a
+// level and not a rate, is the latest.
+func Mean(readings []Reading) (m Reading) {
+	m.CPU = mean(readings, func(r Reading) Maybe[api.Millicores] { return r.CPU })
+	m.Throttled = mean(readings, func(r Reading) Maybe[api.Percent] { return r.Throttled })
+	m.CPUPressure = mean(readings, func(r Reading) Maybe[api.Percent] { return r.CPUPressure })
+	m.MemoryPressure = mean(readings, func(r Reading) Maybe[api.Percent] { return r.MemoryPressure })
+	if len(readings) > 0 {
+		m.Memory = readings[len(readings)-1].Memory
+	}
+	return m
+}
+
+func mean[T number](readings []Reading, pick func(Reading) Maybe[T]) Maybe[T] {
+	var total, n T
+	for _, r := range readings {
+		if figure := pick(r); figure.OK {
+			total, n = total+figure.Value, n+1
+		}
+	}
+	if n == 0 {
+		return Maybe[T]{}
+	}
+	return Some(total / n)
+}
+
+func sum[T number](a, b Maybe[T]) Maybe[T]   { return Maybe[T]{a.Value + b.Value, a.OK || b.OK} }
+func worst[T number](a, b Maybe[T]) Maybe[T] { return Maybe[T]{max(a.Value, b.Value), a.OK || b.OK} }
+func less[T number](a, b Maybe[T]) Maybe[T]  { return Maybe[T]{max(0, a.Value-b.Value), a.OK} }

@@ -1,0 +1,136 @@
+package metrics
+
+import (
+	"cmp"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"time"
+
+	"github.com/prometheus/procfs"
+
+	"github.com/headroom-dev/headroom/api"
+	"github.com/headroom-dev/headroom/internal/sysfile"
+)
+
+// These bound the cost of a pod with thousands of threads. The totals only
+// grow, so what a thread did while it went unread is counted late, not lost.
+const (
+	// scanThreads is how many threads a full pass reads, taking turns.
+	scanThreads = 128
+	// hotThreads is how many of the busiest are kept open and read at every pass.
+	hotThreads = 16
+)
+
+// threads follows a pod's threads through /proc/ID/schedstat, which needs only
+// CONFIG_SCHED_INFO and no sysctl.
+type threads struct {
+	byID map[int]*thread
+	hot  []*thread
+	turn int
+	// pending is waiting summed over threads since the last poll.
+	pending time.Duration
+	// waited is the pod's total, on the scale of PSI.
+	waited time.Duration
+}
+
+type thread struct {
+	id       int
+	file     sysfile.File
+	read     bool
+	ran      time.Duration
+	waited   time.Duration
+	running  counter
+	wanting  counter
+	used     api.Millicores
+	demanded api.Millicores
+}
+
+func hasSchedstat(proc string) bool {
+	_, err := os.Stat(filepath.Join(proc, "self/schedstat"))
+	return err == nil
+}
+
+// scan takes the pod's current threads, reads a share of them, and chooses the hot ones.
+func (t *threads) scan(s *Sampler, ids []int, now time.Time) {
+	all := make([]*thread, len(ids))
+	byID := make(map[int]*thread, len(ids))
+	for i, id := range ids {
+		if all[i] = t.byID[id]; all[i] == nil {
+			all[i] = &thread{id: id, file: sysfile.New(filepath.Join(s.host.Proc, strconv.Itoa(id), "schedstat"))}
+		}
+		byID[id] = all[i]
+	}
+	due := slices.Clone(t.hot)
+	for range min(len(all), scanThreads) {
+		t.turn = (t.turn + 1) % len(all)
+		if !slices.Contains(t.hot, all[t.turn]) {
+			due = append(due, all[t.turn])
+		}
+	}
+	for _, th := range due {
+		ok := t.read(s, th)
+		th.used = th.running.advance(Maybe[time.Duration]{th.ran, ok}, now).millicores().Value
+		th.demanded = th.wanting.advance(Maybe[time.Duration]{th.ran + th.waited, ok}, now).millicores().Value
+	}
+	slices.SortFunc(due, func(a, b *thread) int { return cmp.Compare(b.demanded, a.demanded) })
+	t.byID, t.hot = byID, nil
+	for _, th := range due {
+		if len(t.hot) < hotThreads && th.demanded >= 1 {
+			t.hot = append(t.hot, th)
+		} else {
+			th.file.Close()
+		}
+	}
+}
+
+// poll reads the hot threads and returns the pod's total. PSI averages over the
+// CPUs that a cgroup uses, so a sum over threads is divided by as many.
+func (t *threads) poll(s *Sampler, used api.Millicores) Maybe[time.Duration] {
+	known := false
+	for _, th := range t.hot {
+		known = t.read(s, th) || known
+	}
+	for _, th := range t.byID {
+		if known = known || th.read; known {
+			break
+		}
+	}
+	t.waited += time.Duration(float64(t.pending) / max(1, float64(used)/1000))
+	t.pending = 0
+	return Maybe[time.Duration]{t.waited, known}
+}
+
+func (t *threads) read(s *Sampler, th *thread) bool {
+	data, _ := th.file.Read(&s.buf)
+	ran, rest, _ := sysfile.Number(data)
+	waited, _, ok := sysfile.Number(rest)
+	if ok && th.read {
+		t.pending += max(0, time.Duration(waited)-th.waited)
+	}
+	th.ran, th.waited, th.read = time.Duration(ran), time.Duration(waited), ok
+	return ok
+}
+
+// locate books each hot thread's use to the CPU that it last ran on.
+func (t *threads) locate(proc procfs.FS) (load []CPULoad) {
+	for _, th := range t.hot {
+		if th.used < activeCPU {
+			continue
+		}
+		if p, err := proc.Proc(th.id); err == nil {
+			if stat, err := p.Stat(); err == nil {
+				load = append(load, CPULoad{CPU: int(stat.Processor), Used: th.used})
+			}
+		}
+	}
+	return load
+}
+
+func (t *threads) close() {
+	for _, th := range t.hot {
+		th.file.Close()
+	}
+	*t = threads{}
+}
