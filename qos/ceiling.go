@@ -1,0 +1,56 @@
+package qos
+
+import (
+	"fmt"
+
+	"github.com/headroom-dev/headroom/api"
+	"github.com/headroom-dev/headroom/cgroup"
+	"github.com/headroom-dev/headroom/metrics"
+)
+
+const (
+	// ceilingBand is the change, as a share of the node, that is not worth a
+	// write: each one leaks CPU to the cgroup that it limits.
+	ceilingBand api.Percent = 2
+	// ceilingStep is the most that the budget grows in a second.
+	ceilingStep api.Percent = 10
+	// A fast pass reacts to an overshoot of more than both of these. Less is the
+	// noise of a 100 ms reading, and is left to the next full pass.
+	spikeShare api.Percent    = 5
+	spikeCPU   api.Millicores = 350
+)
+
+// ceiling gives batch work what is left under thresholdPercent.
+type ceiling struct {
+	// budget is zero while there is no ceiling.
+	budget api.Millicores
+	cause  cgroup.Reason
+}
+
+func (c ceiling) step(s *metrics.Snapshot, threshold api.Percent, use usage) ceiling {
+	if threshold >= 100 {
+		return ceiling{}
+	}
+	capacity := s.Topology.Capacity()
+	leftBy := func(others api.Millicores) ceiling {
+		return ceiling{max(threshold.Of(capacity)-others, use.floor), cgroup.Reason{
+			Rule:      "the node's CPU use has a ceiling",
+			Measured:  fmt.Sprintf("other work uses %v", others),
+			Threshold: fmt.Sprintf("%v of %v", threshold, capacity),
+		}}
+	}
+	if s.Full || c.budget == 0 {
+		switch left := leftBy(max(0, use.node-use.batch)); {
+		case c.budget == 0 || left.budget < c.budget-ceilingBand.Of(capacity) || left.budget == use.floor:
+			c = left
+		case left.budget > c.budget+ceilingBand.Of(capacity):
+			c = ceiling{min(left.budget, c.budget+ceilingStep.Of(capacity)), left.cause}
+		}
+	}
+	// This follows a full pass too, whose second may be mostly from before a step up.
+	others := use.nodeRecent - use.batchRecent
+	if others+c.budget > threshold.Of(capacity)+max(spikeCPU, spikeShare.Of(capacity)) {
+		c = leftBy(others)
+	}
+	return c
+}

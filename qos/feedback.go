@@ -1,0 +1,125 @@
+package qos
+
+import (
+	"fmt"
+	"time"
+
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/headroom-dev/headroom/api"
+	"github.com/headroom-dev/headroom/cgroup"
+	"github.com/headroom-dev/headroom/metrics"
+)
+
+const (
+	// debtLimit is how much waiting beyond its allowance a pod runs up before
+	// batch work is cut. A starved pod gets there within two fast passes; a blip is paid off.
+	debtLimit = 100 * time.Millisecond
+	// throttleShadow covers the lag between a throttle and the waiting that it causes.
+	throttleShadow = 2 * time.Second
+	// calmBeforeRelax is how long after a cut the budget starts to grow again.
+	calmBeforeRelax = 2 * time.Second
+	// relaxStep is the share of the node returned each second.
+	relaxStep api.Percent = 5
+	// crowded is the node use below which batch work is not suspected.
+	crowded api.Percent = 50
+)
+
+// feedback is the controller that watches protected pods wait for a CPU. It
+// halves the batch budget on evidence and gives it back in small steps.
+type feedback struct {
+	waiters map[types.UID]waiter
+	lastCut time.Time
+}
+
+type waiter struct {
+	debt time.Duration
+	// own is the waiting that stays when batch work is out of the way, as when a
+	// pod has more busy threads than the node has CPUs. Cuts cannot cure it.
+	own         api.Percent
+	throttledAt time.Time
+}
+
+func (f feedback) step(s *metrics.Snapshot, allowed api.Percent, use usage, kept Kept) (feedback, Kept) {
+	capacity := s.Topology.Capacity()
+	// A twentieth of the node above the floor allows for the error of a short reading.
+	quiet := use.batchRecent <= use.floor+capacity/20
+	suspect := !quiet && (kept.Budget > 0 || use.nodeRecent >= crowded.Of(capacity))
+
+	next := feedback{waiters: make(map[types.UID]waiter, len(f.waiters)), lastCut: f.lastCut}
+	var victim *metrics.PodSample
+	var worst waiter
+	for i := range s.Pods {
+		if pod := &s.Pods[i]; !pod.Batch() {
+			w := f.waiters[pod.Owner.UID].step(s, pod, allowed, suspect, use.batch <= use.floor+capacity/20)
+			if w != (waiter{}) {
+				next.waiters[pod.Owner.UID] = w
+			}
+			if w.debt > worst.debt && pod.Recent.Waited.OK {
+				victim, worst = pod, w
+			}
+		}
+	}
+
+	switch {
+	case allowed >= 100:
+		kept.Budget = 0
+	case worst.debt >= debtLimit:
+		running := max(use.batchRecent, use.floor)
+		if kept.Budget > 0 {
+			running = min(max(running, use.batch), kept.Budget)
+		}
+		kept.Budget, kept.Cause, next.lastCut = max(running/2, use.floor), waitReason(victim, allowed+worst.own), s.Time
+		// The next cut needs new evidence, but half as much.
+		for uid, w := range next.waiters {
+			w.debt = min(w.debt, debtLimit/2)
+			next.waiters[uid] = w
+		}
+	case kept.Budget > 0 && s.Full && worst.debt < debtLimit/2 && s.Time.Sub(f.lastCut) >= calmBeforeRelax:
+		if kept.Budget += relaxStep.Of(capacity); kept.Budget >= capacity {
+			kept.Budget = 0
+		}
+	}
+	if kept.Budget == 0 {
+		kept.Cause = cgroup.Reason{}
+	}
+	return next, kept
+}
+
+func (w waiter) step(s *metrics.Snapshot, pod *metrics.PodSample, allowed api.Percent, suspect, batchWasQuiet bool) waiter {
+	// A pod that runs into its own limit gets all that it may have.
+	if pod.Recent.Throttled {
+		w.throttledAt = s.Time
+	}
+	if s.Time.Sub(w.throttledAt) <= throttleShadow {
+		w.debt = 0
+		return w
+	}
+	w.throttledAt = time.Time{}
+
+	if waiting := pod.CPUPressure; s.Full && waiting.OK {
+		if batchWasQuiet {
+			w.own += (waiting.Value - w.own) / 2
+		} else if waiting.Value < w.own {
+			w.own += (waiting.Value - w.own) / 20
+		}
+	}
+	switch {
+	case !suspect || s.Full && !pod.Recent.Waited.OK:
+		w.debt = 0
+	case pod.Recent.Waited.OK:
+		allowance := time.Duration(float64(pod.Recent.Span) * float64(allowed+w.own) / 100)
+		// Summed over threads, waiting can exceed the clock.
+		w.debt = max(0, w.debt+min(pod.Recent.Waited.Value, pod.Recent.Span)-allowance)
+	}
+	return w
+}
+
+func waitReason(victim *metrics.PodSample, allowed api.Percent) cgroup.Reason {
+	waited := api.Percent(min(100, 100*float64(victim.Recent.Waited.Value)/float64(victim.Recent.Span)))
+	return cgroup.Reason{
+		Rule:      "a protected pod waited for a CPU",
+		Measured:  fmt.Sprintf("%s/%s waited %v of the time", victim.Owner.Namespace, victim.Owner.Name, waited),
+		Threshold: allowed.String(),
+	}
+}

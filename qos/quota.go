@@ -1,0 +1,65 @@
+package qos
+
+import (
+	"math"
+
+	"github.com/headroom-dev/headroom/api"
+	"github.com/headroom-dev/headroom/cgroup"
+	"github.com/headroom-dev/headroom/metrics"
+)
+
+// quota is one cgroup's part of the batch budget.
+type quota struct {
+	cgroup cgroup.Path
+	owner  cgroup.Owner
+	amount api.Millicores
+}
+
+// divide shares a budget among batch pods, by demand and by CPU request.
+func divide(layout cgroup.Layout, budget api.Millicores, batch []*metrics.PodSample) (quotas []quota) {
+	claimants := make([]claimant, len(batch))
+	for i, pod := range batch {
+		claimants[i] = newClaimant(pod.Request, pod.Limit, pod.CPU, pod.Throttled)
+	}
+	for i, amount := range share(budget, claimants) {
+		quotas = append(quotas, podQuotas(layout, batch[i], amount)...)
+	}
+	return quotas
+}
+
+// podQuotas puts a pod's share on its own cgroup where it can. On v1 it cannot
+// if the pod has limits: the kernel refuses a container whose quota is above its
+// parent's, so the next restart or resize would fail. Its containers share it instead.
+func podQuotas(layout cgroup.Layout, pod *metrics.PodSample, amount api.Millicores) (quotas []quota) {
+	if layout.Version == cgroup.V2 || !pod.Limited {
+		return []quota{{pod.Cgroup, pod.Owner, amount}}
+	}
+	claimants := make([]claimant, len(pod.Running))
+	for i, c := range pod.Running {
+		claimants[i] = newClaimant(leastWeight, containerLimit(pod, c), c.CPU, c.Throttled)
+	}
+	for i, amount := range share(amount, claimants) {
+		owner := pod.Owner
+		owner.Container = pod.Running[i].Name
+		quotas = append(quotas, quota{pod.Running[i].Cgroup, owner, amount})
+	}
+	return quotas
+}
+
+// steady keeps the last quotas while they still fit the budget and are close to
+// the new ones. Demand always jitters, and each write leaks CPU.
+func steady(quotas []quota, last map[cgroup.Path]api.Millicores) map[cgroup.Path]api.Millicores {
+	next := make(map[cgroup.Path]api.Millicores, len(quotas))
+	similar := len(last) == len(quotas)
+	var before, after api.Millicores
+	for _, q := range quotas {
+		next[q.cgroup] = api.Millicores(math.Floor(float64(q.amount) + 1e-6))
+		old, known := last[q.cgroup]
+		similar = similar && known && max(old-q.amount, q.amount-old) <= max(cgroup.MinQuota, old/10)
+		before, after = before+old, after+q.amount
+	}
+	if similar && before <= after+1e-6 && before >= after*0.95 {
+		return last
+	}
+	return next
+}

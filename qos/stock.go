@@ -1,0 +1,67 @@
+package qos
+
+import (
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/headroom-dev/headroom/api"
+	"github.com/headroom-dev/headroom/cgroup"
+	"github.com/headroom-dev/headroom/metrics"
+)
+
+// stock derives from the pods what the kubelet would have in a file, had
+// Headroom never touched it.
+func stock(s *metrics.Snapshot, pods []metrics.PodSample) func(cgroup.Path, cgroup.Knob) (cgroup.Value, bool) {
+	return func(path cgroup.Path, knob cgroup.Knob) (cgroup.Value, bool) {
+		if knob == cgroup.KnobWeight && path == s.Layout.Parent(corev1.PodQOSBurstable) {
+			protected, batch := burstableRequests(pods)
+			return cgroup.Weight(protected + batch), true
+		}
+		for i := range pods {
+			pod := &pods[i]
+			if pod.Cgroup == path {
+				return podStock(s, pod, knob)
+			}
+			for _, c := range pod.Running {
+				if c.Cgroup == path && c.Name != "" && knob == cgroup.KnobQuota {
+					return cgroup.Quota(containerLimit(pod, c)), true
+				}
+			}
+		}
+		return cgroup.Value{}, false
+	}
+}
+
+func podStock(s *metrics.Snapshot, pod *metrics.PodSample, knob cgroup.Knob) (cgroup.Value, bool) {
+	switch knob {
+	case cgroup.KnobWeight:
+		return cgroup.Weight(pod.Request), true
+	case cgroup.KnobIdle:
+		return cgroup.Idle(false), true
+	case cgroup.KnobQuota:
+		return cgroup.Quota(pod.Limit), true
+	case cgroup.KnobCPUs:
+		return cgroup.CPUs(s.CPUSets.Usable), !s.CPUSets.Usable.IsEmpty()
+	}
+	return cgroup.Value{}, false
+}
+
+// containerLimit falls back on the pod's, as the kubelet does with pod-level resources.
+func containerLimit(pod *metrics.PodSample, c metrics.ContainerSample) api.Millicores {
+	if c.Limit > 0 {
+		return c.Limit
+	}
+	return pod.Limit
+}
+
+func burstableRequests(pods []metrics.PodSample) (protected, batch api.Millicores) {
+	for i := range pods {
+		switch pod := &pods[i]; {
+		case pod.Key.QoS != corev1.PodQOSBurstable:
+		case pod.Batch():
+			batch += pod.Request
+		default:
+			protected += pod.Request
+		}
+	}
+	return protected, batch
+}

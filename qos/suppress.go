@@ -1,0 +1,171 @@
+package qos
+
+import (
+	"fmt"
+	"strings"
+
+	"k8s.io/utils/cpuset"
+
+	"github.com/headroom-dev/headroom/api"
+	"github.com/headroom-dev/headroom/cgroup"
+	"github.com/headroom-dev/headroom/metrics"
+	"github.com/headroom-dev/headroom/topology"
+)
+
+// autoCPUSetCores is the least number of cores at which a cpuset is fine-grained
+// enough for the auto method.
+const autoCPUSetCores = 4
+
+// usage is CPU use over the last second, and since the last pass.
+type usage struct {
+	node, batch, protected  api.Millicores
+	nodeRecent, batchRecent api.Millicores
+	// floor is what batch work is always allowed.
+	floor api.Millicores
+}
+
+// limits is how batch work is held back. Either part may be absent.
+type limits struct {
+	cpus       cpuset.CPUSet
+	cpusCause  cgroup.Reason
+	quota      api.Millicores
+	quotaCause cgroup.Reason
+}
+
+// suppress is CPU Suppress. It limits batch work on evidence only, because a
+// limit that bites costs the service latency too: when protected pods wait, when
+// the operator sets a ceiling, or when the two would share a core's threads.
+func suppress(s *metrics.Snapshot, settings api.Settings, state State) (plan, State) {
+	config := settings.CPU.Suppress
+	if !config.Enabled {
+		return plan{state: api.StateOff, reason: "cpu.suppress.enabled is false"}, State{}
+	}
+	if !s.Node.CPU.OK || s.Topology.CPUs.IsEmpty() {
+		return plan{state: api.StateFailing, reason: "the node's CPU use is unknown, so limits stay as they are", hold: true}, state
+	}
+
+	batch := batchPods(s)
+	use := measure(s, config.MinPercent)
+	state.feedback, state.Kept = state.feedback.step(s, config.WaitPercent, use, state.Kept)
+	state.ceiling = state.ceiling.step(s, config.ThresholdPercent, use)
+	state.cores = state.cores.step(s, use.protected)
+
+	l := chooseLimits(s, config, state, use.floor, len(batch))
+	state.Kept.CPUs = l.cpus.String()
+	var quotas []quota
+	if l.quota > 0 {
+		quotas = divide(s.Layout, l.quota, batch)
+	}
+	state.quotas = steady(quotas, state.quotas)
+	for i := range quotas {
+		quotas[i].amount = state.quotas[quotas[i].cgroup]
+	}
+	return plan{
+		state: api.StateActive, reason: l.describe(s, config, len(batch)),
+		settings: l.settings(batch, quotas),
+		newcomer: func(pod *metrics.PodSample) []cgroup.Setting {
+			var quotas []quota
+			if l.quota > 0 {
+				quotas = podQuotas(s.Layout, pod, max(l.quota/api.Millicores(len(batch)+1), cgroup.MinQuota))
+			}
+			return l.settings([]*metrics.PodSample{pod}, quotas)
+		},
+	}, state
+}
+
+func measure(s *metrics.Snapshot, least api.Percent) usage {
+	use := usage{node: s.Node.CPU.Value, nodeRecent: s.NodeRecent.CPU, floor: least.Of(s.Topology.Capacity())}
+	for i := range s.Pods {
+		pod := &s.Pods[i]
+		second, recent := pod.CPU.Value, pod.CPU.Value
+		if pod.Recent.Span > 0 {
+			recent = pod.Recent.CPU
+		}
+		if pod.Batch() {
+			use.batch, use.batchRecent = use.batch+second, use.batchRecent+recent
+		} else {
+			use.protected += second
+		}
+	}
+	if s.NodeRecent.Span == 0 {
+		use.nodeRecent = use.node
+	}
+	return use
+}
+
+func chooseLimits(s *metrics.Snapshot, config api.CPUSuppressSettings, state State, floor api.Millicores, pods int) (l limits) {
+	budget, cause := state.Kept.Budget, state.Kept.Cause
+	if c := state.ceiling; c.budget > 0 && (budget == 0 || c.budget < budget) {
+		budget, cause = c.budget, c.cause
+	}
+	if budget > 0 {
+		budget = max(budget, floor)
+	}
+	l.quota, l.quotaCause = budget, cause
+	if config.Method == api.MethodQuota || s.CPUSets.Obstacle != "" {
+		return l
+	}
+
+	// Kept.CPUs is our own text; if it was garbled on disk, cores are chosen afresh.
+	current, _ := cpuset.Parse(state.Kept.CPUs)
+	ranked := state.cores.rank(s, current)
+	count := len(ranked)
+	if reserve := state.cores.reserve(); config.WholeCores && s.Topology.SMT() && reserve > 0 {
+		count = max(len(ranked)-reserve, coresFor(ranked, floor, false))
+		l.cpusCause = cgroup.Reason{
+			Rule:      "batch work keeps off the protected load's cores",
+			Measured:  fmt.Sprintf("protected pods use up to %v", state.cores.peak),
+			Threshold: fmt.Sprintf("%d of %d cores", len(ranked)-count, len(ranked)),
+		}
+	}
+	if budget > 0 && (config.Method == api.MethodCPUSet || len(ranked) >= autoCPUSetCores) {
+		if n := max(coresFor(ranked, budget, config.Method == api.MethodCPUSet), coresFor(ranked, floor, false)); n < count {
+			count, l.cpusCause = n, cause
+		}
+	}
+	if count >= len(ranked) {
+		return l
+	}
+	l.cpus = cpuset.New().Union(ranked[:count]...)
+	// The set alone may be limit enough, but only quotas divide it by weight.
+	if size := topology.Capacity(l.cpus); budget >= size {
+		l.quota = 0
+		if pods > 1 {
+			l.quota = size
+		}
+	}
+	return l
+}
+
+func (l limits) settings(batch []*metrics.PodSample, quotas []quota) (settings []cgroup.Setting) {
+	if !l.cpus.IsEmpty() {
+		cpus := cgroup.CPUs(l.cpus)
+		for _, pod := range batch {
+			settings = append(settings, cgroup.Setting{Cgroup: pod.Cgroup, Value: cpus, Owner: pod.Owner, Reason: l.cpusCause})
+		}
+	}
+	for _, q := range quotas {
+		settings = append(settings, cgroup.Setting{Cgroup: q.cgroup, Value: cgroup.Quota(q.amount), Owner: q.owner, Reason: l.quotaCause})
+	}
+	return settings
+}
+
+func (l limits) describe(s *metrics.Snapshot, config api.CPUSuppressSettings, pods int) string {
+	var parts []string
+	if l.quota > 0 {
+		parts = append(parts, fmt.Sprintf("batch work is limited to %v: %v", l.quota, l.quotaCause))
+	}
+	if !l.cpus.IsEmpty() {
+		parts = append(parts, fmt.Sprintf("batch work is confined to %d CPUs: %v", l.cpus.Size(), l.cpusCause))
+	}
+	switch {
+	case pods == 0:
+		parts = []string{"there are no batch pods"}
+	case len(parts) == 0:
+		parts = []string{"batch work needs no limit"}
+	}
+	if config.Method != api.MethodQuota && s.CPUSets.Obstacle != "" {
+		parts = append(parts, "only quotas are used, since "+s.CPUSets.Obstacle)
+	}
+	return strings.Join(parts, "; ")
+}
