@@ -1,0 +1,114 @@
+// Package agent is the node agent: one loop, and its edges to Kubernetes, the
+// container runtime, the disk and Prometheus.
+package agent
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+	"net"
+	"sync"
+	"sync/atomic"
+
+	"k8s.io/client-go/rest"
+
+	"github.com/headroom-dev/headroom/cgroup"
+	"github.com/headroom-dev/headroom/metrics"
+)
+
+// Options is how the agent was started.
+type Options struct {
+	NodeName string
+	API      *rest.Config
+	// Namespace holds the ConfigMap, which ConfigFile replaces if it is set.
+	Namespace, ConfigFile string
+	StateDir              string
+	Listen                string
+	NRISocket             string
+	CgroupMount           string
+	// Kubepods overrides the search for the parent of all pods.
+	Kubepods cgroup.Path
+	Host     metrics.Host
+	Log      *slog.Logger
+}
+
+type agent struct {
+	Options
+	store     *store
+	cluster   *cluster
+	config    *configSource
+	records   *recorder
+	nri       *nriPlugin
+	telemetry *telemetry
+	// wake asks for a pass ahead of the next full one.
+	wake chan struct{}
+	// latest is the last full pass's report; archive and publish carry each one.
+	latest           atomic.Pointer[report]
+	archive, publish chan *report
+}
+
+// Run serves until ctx ends. It then leaves every limit in place, so that a
+// restart or an upgrade does not set batch work loose.
+func Run(ctx context.Context, o Options) error {
+	a := &agent{Options: o, wake: make(chan struct{}, 1), archive: make(chan *report, 60), publish: make(chan *report, 1)}
+	var err error
+	if a.store, err = openStore(o.StateDir, o.Host.Proc, o.Log); err != nil {
+		return err
+	}
+	defer a.store.close()
+	kube, err := newKube(o.API, o.NodeName)
+	if err != nil {
+		return err
+	}
+	defer kube.close()
+	if a.config, err = newConfigSource(o, a.store, kube.events, a.poke); err != nil {
+		return err
+	}
+	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", o.Listen)
+	if err != nil {
+		return fmt.Errorf("--listen: %w", err)
+	}
+	a.telemetry = newTelemetry(&a.latest)
+	a.cluster = newCluster(kube, o.NodeName, o.Log, a.poke)
+	a.records = newRecorder(o.Log, kube.events, a.store, a.telemetry)
+	a.nri = &nriPlugin{socket: o.NRISocket, log: o.Log, pods: a.cluster.pods, records: a.records, wake: a.poke}
+	archive := newArchive(a.store)
+	publisher := &publisher{kube: kube, cluster: a.cluster, archive: archive, log: o.Log}
+
+	ctx, stop := context.WithCancel(ctx)
+	var edges sync.WaitGroup
+	defer edges.Wait()
+	defer stop()
+	edges.Go(func() { a.telemetry.serve(ctx, listener, o.Log) })
+	edges.Go(func() { a.cluster.run(ctx) })
+	edges.Go(func() { a.config.run(ctx, kube) })
+	edges.Go(func() { a.records.run(ctx) })
+	edges.Go(func() { archive.run(ctx, a.archive) })
+	edges.Go(func() { publisher.run(ctx, a.publish) })
+
+	layout, found := a.awaitNode(ctx)
+	if !found {
+		return nil
+	}
+	sampler, err := metrics.NewSampler(o.Host, layout)
+	if err != nil {
+		return err
+	}
+	writer := cgroup.NewWriter(layout, a.store.journal())
+	a.nri.layout, a.nri.writer = layout, writer
+	edges.Go(func() { a.nri.run(ctx) })
+	a.loop(ctx, sampler, writer)
+	return nil
+}
+
+func (a *agent) poke() { offer(a.wake, struct{}{}) }
+
+// offer sends without waiting, and reports whether there was room.
+func offer[T struct{} | *report | cgroup.Record](to chan<- T, value T) bool {
+	select {
+	case to <- value:
+		return true
+	default:
+		return false
+	}
+}

@@ -1,0 +1,165 @@
+package agent
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"log/slog"
+	"slices"
+	"sync"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/fields"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/tools/cache"
+	"k8s.io/client-go/tools/record"
+
+	"github.com/headroom-dev/headroom/api"
+	"github.com/headroom-dev/headroom/cgroup"
+	"github.com/headroom-dev/headroom/metrics"
+)
+
+// cluster is the agent's view of its Node, that node's pods and their
+// namespaces. While the API server is away it shows the last that it saw.
+type cluster struct {
+	name                                string
+	events                              record.EventRecorder
+	log                                 *slog.Logger
+	podStore, namespaceStore, nodeStore cache.Store
+	watches                             []cache.Controller
+
+	mu    sync.Mutex
+	stale bool
+	list  []*metrics.Pod
+	known map[types.UID]knownPod
+}
+
+type knownPod struct {
+	source *podObject
+	pod    *metrics.Pod
+	// mistake is the last that the pod's owner was told of.
+	mistake string
+}
+
+func newCluster(k *kube, node string, log *slog.Logger, wake func()) *cluster {
+	c := &cluster{name: node, events: k.events, log: log, watches: make([]cache.Controller, 3)}
+	changed := func() {
+		c.mu.Lock()
+		defer c.mu.Unlock()
+		c.stale = true
+		wake()
+	}
+	c.podStore, c.watches[0] = watch(k, &corev1.Pod{}, "pods", "", fields.OneTermEqualSelector("spec.nodeName", node), trimPod, changed)
+	c.namespaceStore, c.watches[1] = watch(k, &corev1.Namespace{}, "namespaces", "", fields.Everything(),
+		func(n *corev1.Namespace) runtime.Object { return &corev1.Namespace{ObjectMeta: trimMeta(n.ObjectMeta)} }, changed)
+	c.nodeStore, c.watches[2] = watch(k, &corev1.Node{}, "nodes", "", named(node), trimNode, wake)
+	return c
+}
+
+func trimNode(n *corev1.Node) runtime.Object {
+	node := &corev1.Node{ObjectMeta: trimMeta(n.ObjectMeta), Status: corev1.NodeStatus{Allocatable: n.Status.Allocatable}}
+	node.Labels = n.Labels
+	return node
+}
+
+func (c *cluster) run(ctx context.Context) {
+	var running sync.WaitGroup
+	for _, w := range c.watches {
+		running.Go(func() { w.RunWithContext(ctx) })
+	}
+	running.Wait()
+}
+
+// missing says what the view still lacks, and is empty once it is whole.
+func (c *cluster) missing() string {
+	for _, w := range c.watches {
+		if !w.HasSynced() {
+			return "the API server has not listed this node's pods, the namespaces and the Node"
+		}
+	}
+	if c.node() == nil {
+		return fmt.Sprintf("there is no Node named %q; check --node-name", c.name)
+	}
+	return ""
+}
+
+// node is nil while there is no such Node.
+func (c *cluster) node() *corev1.Node { return lookup[*corev1.Node](c.nodeStore, c.name) }
+
+func (c *cluster) nodeLabels() map[string]string {
+	if node := c.node(); node != nil {
+		return node.Labels
+	}
+	return nil
+}
+
+// running lists the pods that must have a cgroup.
+func (c *cluster) running() (keys []cgroup.PodKey) {
+	for _, source := range c.podObjects() {
+		if source.phase == corev1.PodRunning {
+			keys = append(keys, source.pod.Key)
+		}
+	}
+	return keys
+}
+
+// pods lists the pods that have not finished. The slice is never changed, and a
+// pod keeps its pointer until it changes.
+func (c *cluster) pods() []*metrics.Pod {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if !c.stale {
+		return c.list
+	}
+	known := map[types.UID]knownPod{}
+	var list []*metrics.Pod
+	for _, source := range c.podObjects() {
+		if source.phase != corev1.PodSucceeded && source.phase != corev1.PodFailed {
+			known[source.UID] = c.classify(source, c.known[source.UID])
+			list = append(list, known[source.UID].pod)
+		}
+	}
+	// Two mirror pods can name one static pod, and anyone can write a mirror pod.
+	// The one that is not batch work wins.
+	slices.SortFunc(list, func(a, b *metrics.Pod) int {
+		return cmp.Or(cmp.Compare(a.Key.UID, b.Key.UID), slices.Index(api.Classes(), a.Class)-slices.Index(api.Classes(), b.Class))
+	})
+	c.list = slices.CompactFunc(list, func(a, b *metrics.Pod) bool { return a.Key == b.Key })
+	c.known, c.stale = known, false
+	return c.list
+}
+
+func (c *cluster) classify(source *podObject, old knownPod) knownPod {
+	var namespace metav1.Object
+	if n := lookup[*corev1.Namespace](c.namespaceStore, source.Namespace); n != nil {
+		namespace = n
+	}
+	class, err := api.ClassOf(source, namespace)
+	next := knownPod{source: source, pod: old.pod}
+	if old.source != source || old.pod.Class != class {
+		pod := source.pod
+		pod.Class, next.pod = class, &pod
+	}
+	if err != nil {
+		if next.mistake = err.Error(); next.mistake != old.mistake {
+			c.log.Warn("a pod has a bad annotation", "pod", source.Namespace+"/"+source.Name, "error", err)
+			c.events.Eventf(podReference(source.pod.Owner), corev1.EventTypeWarning, "InvalidAnnotation", "%v; the pod's class is %s", err, class)
+		}
+	}
+	return next
+}
+
+func (c *cluster) podObjects() (pods []*podObject) {
+	for _, object := range c.podStore.List() {
+		if pod, ok := object.(*podObject); ok {
+			pods = append(pods, pod)
+		}
+	}
+	return pods
+}
+
+func podReference(pod cgroup.Owner) *corev1.ObjectReference {
+	return &corev1.ObjectReference{APIVersion: "v1", Kind: "Pod", Namespace: pod.Namespace, Name: pod.Name, UID: pod.UID}
+}

@@ -1,0 +1,171 @@
+package agent
+
+import (
+	"context"
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"log/slog"
+	"maps"
+	"os"
+	"slices"
+	"sync"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/tools/cache"
+	"k8s.io/client-go/tools/record"
+
+	"github.com/headroom-dev/headroom/api"
+)
+
+const filePollInterval = 500 * time.Millisecond
+
+// configSource follows the ConfigMap or the file, and holds the last good one.
+type configSource struct {
+	namespace, file, node string
+	store                 *store
+	events                record.EventRecorder
+	log                   *slog.Logger
+	wake                  func()
+
+	mu     sync.Mutex
+	read   bool
+	config api.Config
+	// revision is empty until there has been a good configuration.
+	revision, refusal string
+	// labels are the node's last, so that a deleted Node stays in its pool.
+	labels map[string]string
+}
+
+func newConfigSource(o Options, s *store, events record.EventRecorder, wake func()) (*configSource, error) {
+	c := &configSource{namespace: o.Namespace, file: o.ConfigFile, node: o.NodeName, store: s, events: events, log: o.Log, wake: wake}
+	c.config, _ = api.ParseConfig(nil)
+	if text, found := s.loadConfig(); found {
+		if config, err := api.ParseConfig(text); err == nil {
+			c.config, c.revision = config, revisionOf(text)
+		}
+	}
+	// A mistyped path is best told at once, to the person who typed it.
+	if _, err := os.ReadFile(c.file); c.file != "" && c.revision == "" && err != nil {
+		return nil, fmt.Errorf("--config: %w", err)
+	}
+	return c, nil
+}
+
+func (c *configSource) run(ctx context.Context, k *kube) {
+	if c.file != "" {
+		c.pollFile(ctx)
+		return
+	}
+	changed := make(chan struct{}, 1)
+	store, informer := watch(k, &corev1.ConfigMap{}, "configmaps", c.namespace, named(api.ConfigMapName),
+		func(m *corev1.ConfigMap) runtime.Object { return m }, func() { offer(changed, struct{}{}) })
+	go informer.RunWithContext(ctx)
+	for ok := cache.WaitForCacheSync(ctx.Done(), informer.HasSynced); ok; {
+		c.takeConfigMap(lookup[*corev1.ConfigMap](store, c.namespace+"/"+api.ConfigMapName))
+		select {
+		case <-ctx.Done():
+			ok = false
+		case <-changed:
+		}
+	}
+}
+
+// pollFile takes a text only once it has read it twice. An editor that
+// truncates before it writes would otherwise show an empty, and valid, file.
+func (c *configSource) pollFile(ctx context.Context) {
+	text, _ := os.ReadFile(c.file)
+	for ok := true; ok; ok = sleep(ctx, filePollInterval) {
+		again, err := os.ReadFile(c.file)
+		if string(again) == string(text) {
+			c.take(text, err, c.nodeReference())
+		}
+		text = again
+	}
+}
+
+func (c *configSource) takeConfigMap(m *corev1.ConfigMap) {
+	if m == nil {
+		c.take(nil, fmt.Errorf("ConfigMap %s/%s %w", c.namespace, api.ConfigMapName, errNoConfigMap), c.nodeReference())
+		return
+	}
+	var err error
+	text, found := m.Data[api.ConfigMapKey]
+	if others := slices.Concat(slices.Sorted(maps.Keys(m.Data)), slices.Sorted(maps.Keys(m.BinaryData))); !found && len(others) > 0 {
+		err = fmt.Errorf("the ConfigMap's data has no key %s, only %.200q", api.ConfigMapKey, others)
+	}
+	c.take([]byte(text), err, &corev1.ObjectReference{APIVersion: "v1", Kind: "ConfigMap", Namespace: m.Namespace, Name: m.Name, UID: m.UID})
+}
+
+type configError string
+
+func (e configError) Error() string { return string(e) }
+
+const errNoConfigMap configError = "does not exist"
+
+// take puts a text in force, or refuses it with an Event on the object at fault.
+func (c *configSource) take(text []byte, err error, source *corev1.ObjectReference) {
+	var config api.Config
+	if err == nil {
+		config, err = api.ParseConfig(text)
+	}
+	if err == nil && revisionOf(text) != c.revision {
+		// Only this goroutine writes revision, and the disk must not hold up the loop.
+		defer c.store.saveConfig(text)
+	}
+
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.read = true
+	switch {
+	case errors.Is(err, errNoConfigMap) && c.revision == "":
+		// A cluster that never had one runs on the defaults.
+		c.refusal = ""
+	case err == nil:
+		if c.refusal = ""; revisionOf(text) != c.revision {
+			c.config, c.revision = config, revisionOf(text)
+			c.log.Info("configuration loaded", "revision", c.revision)
+			c.wake()
+		}
+	case err.Error() != c.refusal:
+		c.refusal = err.Error()
+		outcome := "keeps revision " + c.revision
+		if c.revision == "" {
+			outcome = "has no earlier one, so it only observes"
+		}
+		c.log.Error("configuration refused", "error", err, "revision", c.revision)
+		c.events.Eventf(source, corev1.EventTypeWarning, "InvalidConfig", "%v. Node %s %s", err, c.node, outcome)
+	}
+}
+
+func (c *configSource) loaded() bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.read
+}
+
+// current returns what is in force on a node with these labels.
+func (c *configSource) current(nodeLabels map[string]string) (api.Settings, api.ConfigStatus) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if nodeLabels != nil {
+		c.labels = nodeLabels
+	}
+	settings, pool := c.config.ForNode(c.labels)
+	// The refused text may have asked for observe mode.
+	if c.revision == "" && c.refusal != "" {
+		settings.Mode = api.ModeObserve
+	}
+	return settings, api.ConfigStatus{Revision: c.revision, Pool: pool, Mode: settings.Mode, Error: c.refusal}
+}
+
+// nodeReference has the name for a UID, as the kubelet's has, which is what
+// kubectl describe node looks for.
+func (c *configSource) nodeReference() *corev1.ObjectReference {
+	return &corev1.ObjectReference{Kind: "Node", Name: c.node, UID: types.UID(c.node)}
+}
+
+func revisionOf(text []byte) string { return fmt.Sprintf("%x", sha256.Sum256(text))[:12] }

@@ -1,0 +1,103 @@
+package agent
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/fields"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/runtime/serializer"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/rest"
+	"k8s.io/client-go/tools/cache"
+	"k8s.io/client-go/tools/record"
+
+	"github.com/headroom-dev/headroom/api"
+)
+
+const (
+	component      = "headroom-agent"
+	requestTimeout = 10 * time.Second
+)
+
+// kube is the agent's link to the API server. It uses plain REST clients: the
+// generated clientset registers every API group, which costs each node megabytes.
+type kube struct {
+	core, headroom rest.Interface
+	events         record.EventRecorder
+	close          func()
+}
+
+func newKube(config *rest.Config, node string) (*kube, error) {
+	scheme := runtime.NewScheme()
+	if err := errors.Join(corev1.AddToScheme(scheme), api.AddToScheme(scheme)); err != nil {
+		return nil, err
+	}
+	client := func(path string, gv schema.GroupVersion, contentType string) (rest.Interface, error) {
+		c := rest.CopyConfig(config)
+		c.APIPath, c.GroupVersion, c.ContentType, c.UserAgent = path, &gv, contentType, component
+		c.NegotiatedSerializer = serializer.NewCodecFactory(scheme).WithoutConversion()
+		return rest.RESTClientFor(c)
+	}
+	core, coreErr := client("/api", corev1.SchemeGroupVersion, runtime.ContentTypeProtobuf)
+	headroom, err := client("/apis", schema.GroupVersion{Group: api.Group, Version: api.Version}, runtime.ContentTypeJSON)
+	if err := errors.Join(coreErr, err); err != nil {
+		return nil, fmt.Errorf("setting up the API client: %w", err)
+	}
+	broadcaster := record.NewBroadcaster()
+	broadcaster.StartRecordingToSink(eventSink{core})
+	events := broadcaster.NewRecorder(scheme, corev1.EventSource{Component: component, Host: node})
+	return &kube{core: core, headroom: headroom, events: events, close: broadcaster.Shutdown}, nil
+}
+
+// watch mirrors the matching objects into a store, each cut down by trim, and
+// calls changed after every change.
+func watch[T runtime.Object](k *kube, kind T, resource, namespace string, match fields.Selector, trim func(T) runtime.Object, changed func()) (cache.Store, cache.Controller) {
+	return cache.NewInformerWithOptions(cache.InformerOptions{
+		ListerWatcher: cache.NewListWatchFromClient(k.core, resource, namespace, match),
+		ObjectType:    kind,
+		Transform: func(object any) (any, error) {
+			if typed, ok := object.(T); ok {
+				return trim(typed), nil
+			}
+			return object, nil
+		},
+		Handler: cache.ResourceEventHandlerFuncs{
+			AddFunc:    func(any) { changed() },
+			UpdateFunc: func(any, any) { changed() },
+			DeleteFunc: func(any) { changed() },
+		},
+	})
+}
+
+func named(name string) fields.Selector { return fields.OneTermEqualSelector("metadata.name", name) }
+
+// lookup returns nil if the store has no such object.
+func lookup[T runtime.Object](store cache.Store, key string) T {
+	object, _, _ := store.GetByKey(key)
+	typed, _ := object.(T)
+	return typed
+}
+
+type eventSink struct{ core rest.Interface }
+
+func (s eventSink) Create(e *corev1.Event) (*corev1.Event, error) {
+	return sendEvent(s.core.Post().Body(e), e)
+}
+
+func (s eventSink) Update(e *corev1.Event) (*corev1.Event, error) {
+	return sendEvent(s.core.Put().Name(e.Name).Body(e), e)
+}
+
+func (s eventSink) Patch(e *corev1.Event, patch []byte) (*corev1.Event, error) {
+	return sendEvent(s.core.Patch(types.StrategicMergePatchType).Name(e.Name).Body(patch), e)
+}
+
+func sendEvent(request *rest.Request, e *corev1.Event) (*corev1.Event, error) {
+	stored := new(corev1.Event)
+	return stored, request.Namespace(e.Namespace).Resource("events").Timeout(requestTimeout).Do(context.Background()).Into(stored)
+}

@@ -1,0 +1,77 @@
+package agent
+
+import (
+	"context"
+	"time"
+
+	"github.com/headroom-dev/headroom/api"
+	"github.com/headroom-dev/headroom/cgroup"
+	"github.com/headroom-dev/headroom/metrics"
+	"github.com/headroom-dev/headroom/qos"
+)
+
+// loop is the agent: sense, decide, act, report. It owns all policy state, and
+// waits for neither the API server nor the runtime.
+func (a *agent) loop(ctx context.Context, sampler *metrics.Sampler, writer *cgroup.Writer) {
+	state := qos.State{Kept: a.store.loadKept()}
+	waitSource := sampler.WaitSource()
+	pace := pacer{wake: a.wake}
+	for busy := false; ; {
+		now, full, ok := pace.next(ctx, busy)
+		if !ok {
+			return
+		}
+		settings, config := a.config.current(a.cluster.nodeLabels())
+
+		snapshot := sampler.Sample(now, a.cluster.pods(), full)
+
+		var decision *qos.Decision
+		decision, state = qos.Decide(snapshot, settings, state)
+		a.nri.decision.Store(decision)
+
+		records, failures := writer.Apply(decision.Plan)
+
+		a.records.add(records)
+		if full {
+			features := []api.Feature{metricsFeature(snapshot, waitSource)}
+			features = append(features, withFailures(decision.Features, failures)...)
+			features = append(features, a.nri.feature(settings.Mode), a.store.feature())
+			a.report(snapshot, features, config, state.Kept)
+		}
+		a.telemetry.passed(now, full)
+		busy = snapshot.BatchBusy()
+	}
+}
+
+// awaitNode waits for the pods, the configuration and the cgroup layout. Until
+// it has all three the agent touches nothing, so earlier limits stand.
+func (a *agent) awaitNode(ctx context.Context) (cgroup.Layout, bool) {
+	var logged string
+	for started := time.Now(); ; {
+		a.telemetry.alive()
+		problem, pause := a.cluster.missing(), 100*time.Millisecond
+		if problem == "" && !a.config.loaded() {
+			problem = "the configuration has not been read"
+		}
+		if problem == "" {
+			layout, err := cgroup.Discover(a.CgroupMount, a.Kubepods, a.cluster.running())
+			if err == nil {
+				a.Log.Info("watching the node", "node", a.NodeName, "layout", layout.String())
+				return layout, true
+			}
+			problem, pause = err.Error(), 2*time.Second
+			_, config := a.config.current(a.cluster.nodeLabels())
+			offer(a.publish, &report{
+				snapshots: []*metrics.Snapshot{{Time: time.Now()}}, config: config,
+				features: []api.Feature{{Name: api.FeatureMetrics, State: api.StateFailing, Reason: problem}},
+			})
+		}
+		if problem != logged && time.Since(started) > 3*time.Second {
+			logged = problem
+			a.Log.Warn("not ready", "reason", problem)
+		}
+		if !sleep(ctx, pause) {
+			return cgroup.Layout{}, false
+		}
+	}
+}

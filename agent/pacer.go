@@ -1,0 +1,69 @@
+package agent
+
+import (
+	"context"
+	"time"
+)
+
+const (
+	fullInterval = time.Second
+	fastInterval = 100 * time.Millisecond
+)
+
+// pacer times the passes: a full one each second, and fast ones between while
+// batch work is busy or when something has changed.
+type pacer struct {
+	wake           <-chan struct{}
+	last, nextFull time.Time
+}
+
+// next waits for the next pass. It reports false once ctx has ended.
+func (p *pacer) next(ctx context.Context, busy bool) (now time.Time, full, ok bool) {
+	if !busy {
+		timer := time.NewTimer(time.Until(p.nextFull))
+		defer timer.Stop()
+		select {
+		case <-ctx.Done():
+		case <-timer.C:
+		case <-p.wake:
+		}
+	}
+	// Readings over less than half an interval are mostly noise, so a fast pass
+	// keeps that far from its neighbours.
+	due := p.last.Add(fastInterval)
+	if now = time.Now(); now.After(due) {
+		due = now
+	}
+	if due.After(p.nextFull.Add(-fastInterval / 2)) {
+		due = p.nextFull
+	}
+	if !sleep(ctx, time.Until(due)) {
+		return now, false, false
+	}
+	select {
+	case <-p.wake:
+	default:
+	}
+
+	p.last = time.Now()
+	if full = p.last.After(p.nextFull.Add(-fastInterval / 2)); full {
+		// After a stall, missed passes are not made up.
+		if p.nextFull = p.nextFull.Add(fullInterval); p.nextFull.Sub(p.last) < fullInterval/2 {
+			p.nextFull = p.last.Add(fullInterval)
+		}
+	}
+	return p.last, full, true
+}
+
+// sleep reports false if ctx ends first.
+func sleep(ctx context.Context, d time.Duration) bool {
+	if d > 0 {
+		timer := time.NewTimer(d)
+		defer timer.Stop()
+		select {
+		case <-ctx.Done():
+		case <-timer.C:
+		}
+	}
+	return ctx.Err() == nil
+}

@@ -1,0 +1,89 @@
+package agent
+
+import (
+	"slices"
+
+	"github.com/headroom-dev/headroom/api"
+	"github.com/headroom-dev/headroom/metrics"
+	"github.com/headroom-dev/headroom/qos"
+)
+
+// reportSeconds is how many full passes current use is averaged over.
+const reportSeconds = 5
+
+// report is what a full pass hands to the edges. It is never changed once made.
+type report struct {
+	// snapshots holds the last few full passes, the latest last.
+	snapshots []*metrics.Snapshot
+	features  []api.Feature
+	config    api.ConfigStatus
+	kept      qos.Kept
+}
+
+func (a *agent) report(s *metrics.Snapshot, features []api.Feature, config api.ConfigStatus, kept qos.Kept) {
+	r := &report{snapshots: []*metrics.Snapshot{s}, features: features, config: config, kept: kept}
+	last := a.latest.Load()
+	if last != nil {
+		r.snapshots = slices.Concat(last.snapshots[max(0, len(last.snapshots)-reportSeconds+1):], r.snapshots)
+	}
+	a.latest.Store(r)
+	// The first pass has no rates, and would publish a failure that is not one.
+	if last != nil {
+		offer(a.archive, r)
+		select {
+		case <-a.publish:
+		default:
+		}
+		offer(a.publish, r)
+	}
+}
+
+func (r *report) snapshot() *metrics.Snapshot { return r.snapshots[len(r.snapshots)-1] }
+
+func (r *report) mean(pick func(*metrics.Snapshot) metrics.Reading) metrics.Reading {
+	readings := make([]metrics.Reading, len(r.snapshots))
+	for i, s := range r.snapshots {
+		readings[i] = pick(s)
+	}
+	return metrics.Mean(readings)
+}
+
+func (r *report) node() metrics.Reading {
+	return r.mean(func(s *metrics.Snapshot) metrics.Reading { return s.Node })
+}
+
+func (r *report) system() metrics.Reading { return r.mean((*metrics.Snapshot).System) }
+
+// class also reports whether the class has pods now.
+func (r *report) class(class api.Class) (metrics.Reading, bool) {
+	_, found := r.snapshot().Class(class)
+	if !found {
+		return metrics.Reading{}, false
+	}
+	return r.mean(func(s *metrics.Snapshot) metrics.Reading {
+		reading, _ := s.Class(class)
+		return reading
+	}), true
+}
+
+func metricsFeature(s *metrics.Snapshot, waitSource string) api.Feature {
+	f := api.Feature{Name: api.FeatureMetrics, State: api.StateActive, Reason: s.Layout.String() + "; CPU waits from " + waitSource}
+	switch {
+	case s.Err != nil:
+		f.State, f.Reason = api.StateFailing, s.Err.Error()
+	case waitSource == "":
+		f.Reason = s.Layout.String() + "; the kernel has neither PSI nor scheduler statistics, so CPU waits are unknown"
+	}
+	return f
+}
+
+// withFailures marks the policies whose writes the kernel is refusing.
+func withFailures(features []api.Feature, failures map[api.FeatureName]error) []api.Feature {
+	features = slices.Clone(features)
+	for i, f := range features {
+		if err := failures[f.Name]; err != nil {
+			features[i].State, features[i].Reason = api.StateFailing, err.Error()
+		}
+	}
+	return features
+}

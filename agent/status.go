@@ -1,0 +1,136 @@
+package agent
+
+import (
+	"fmt"
+	"math"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/headroom-dev/headroom/api"
+	"github.com/headroom-dev/headroom/metrics"
+)
+
+type historian interface {
+	windows(subject string, s *metrics.Snapshot) []metrics.Window
+}
+
+// status renders a report as a NodeMetric's status.
+func (r *report) status(history historian, allocatable corev1.ResourceList) api.NodeMetricStatus {
+	s := r.snapshot()
+	status := api.NodeMetricStatus{
+		UpdateTime: metav1.NewTime(s.Time), Summary: r.summary(allocatable), Features: r.features, Config: r.config,
+		Capacity: use(metrics.Reading{
+			CPU: metrics.Maybe[api.Millicores]{Value: s.Topology.Capacity(), OK: !s.Topology.CPUs.IsEmpty()}, Memory: s.MemoryCapacity,
+		}).Resources,
+		Node:    api.Load{Use: use(r.node()), Windows: windows(history.windows(nodeSubject, s), true)},
+		System:  use(r.system()),
+		Classes: map[api.Class]api.Load{},
+		Pods:    map[types.UID]api.PodUse{},
+	}
+	for _, class := range api.Classes() {
+		if reading, found := r.class(class); found {
+			status.Classes[class] = api.Load{Use: use(reading), Windows: windows(history.windows(string(class), s), false)}
+		}
+	}
+	readings := map[types.UID][]metrics.Reading{}
+	for _, past := range r.snapshots {
+		for i := range past.Pods {
+			uid := past.Pods[i].Owner.UID
+			readings[uid] = append(readings[uid], past.Pods[i].Reading)
+		}
+	}
+	for i := range s.Pods {
+		if pod := &s.Pods[i]; pod.CPU.OK {
+			owner := pod.Owner
+			status.Pods[owner.UID] = api.PodUse{Namespace: owner.Namespace, Name: owner.Name, Class: pod.Class, Use: use(metrics.Mean(readings[owner.UID]))}
+		}
+	}
+	return status
+}
+
+func (r *report) summary(allocatable corev1.ResourceList) api.Summary {
+	summary := api.Summary{Status: "Enforcing"}
+	if r.config.Mode == api.ModeObserve {
+		summary.Status = "Observing"
+	}
+	if r.config.Error != "" {
+		summary.Status += ",BadConfig"
+	}
+	if slices.ContainsFunc(r.features, func(f api.Feature) bool { return f.State == api.StateFailing }) {
+		summary.Status += ",Failing"
+	}
+	shareOf := func(used float64, whole int64) string {
+		if whole == 0 {
+			return ""
+		}
+		return api.Percent(100 * used / float64(whole)).String()
+	}
+	node := r.node()
+	if node.CPU.OK {
+		batch, _ := r.class(api.ClassBatch)
+		summary.CPU, summary.BatchCPU = node.CPU.Value.String(), batch.CPU.Value.String()
+		summary.CPUPercent = shareOf(float64(node.CPU.Value), allocatable.Cpu().MilliValue())
+	}
+	if node.Memory.OK {
+		summary.Memory = fmt.Sprintf("%dMi", node.Memory.Value>>20)
+		summary.MemoryPercent = shareOf(float64(node.Memory.Value), allocatable.Memory().Value())
+	}
+	return summary
+}
+
+func use(r metrics.Reading) api.Use {
+	percent := func(p metrics.Maybe[api.Percent]) *int32 {
+		if !p.OK {
+			return nil
+		}
+		return new(int32(math.Round(float64(p.Value))))
+	}
+	u := api.Use{ThrottledPercent: percent(r.Throttled), CPUPressurePercent: percent(r.CPUPressure), MemoryPressurePercent: percent(r.MemoryPressure)}
+	if r.CPU.OK {
+		u.CPU = new(cpuQuantity(r.CPU.Value))
+	}
+	if r.Memory.OK {
+		u.Memory = new(memoryQuantity(r.Memory.Value))
+	}
+	return u
+}
+
+func windows(all []metrics.Window, withHistogram bool) (out []api.Window) {
+	for _, w := range all {
+		if w.CPU.Samples > 0 {
+			out = append(out, api.Window{
+				Duration: metav1.Duration{Duration: w.Span}, Samples: w.CPU.Samples,
+				CPU: distribution(w.CPU, cpuQuantity, withHistogram), Memory: distribution(w.Memory, memoryQuantity, withHistogram),
+			})
+		}
+	}
+	return out
+}
+
+func distribution[T api.Millicores | api.Bytes](s metrics.Stats[T], quantity func(T) resource.Quantity, withHistogram bool) api.Distribution {
+	d := api.Distribution{Avg: quantity(s.Avg), P50: quantity(s.P50), P90: quantity(s.P90), P95: quantity(s.P95), P99: quantity(s.P99), Max: quantity(s.Max)}
+	if withHistogram {
+		d.Histogram = s.Tenths[:]
+	}
+	return d
+}
+
+// cpuQuantity and memoryQuantity use the largest unit that rounds by under 1%.
+func cpuQuantity(m api.Millicores) resource.Quantity {
+	if m < 50 {
+		return *resource.NewScaledQuantity(int64(math.Round(float64(m)*1000)), resource.Micro)
+	}
+	return *resource.NewMilliQuantity(int64(math.Round(float64(m))), resource.DecimalSI)
+}
+
+func memoryQuantity(b api.Bytes) resource.Quantity {
+	unit := api.Bytes(1 << 10)
+	if b >= 50<<20 {
+		unit = 1 << 20
+	}
+	return *resource.NewQuantity(int64((b+unit/2)/unit*unit), resource.BinarySI)
+}

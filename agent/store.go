@@ -1,0 +1,181 @@
+package agent
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"log/slog"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"sync"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/headroom-dev/headroom/api"
+	"github.com/headroom-dev/headroom/cgroup"
+	"github.com/headroom-dev/headroom/qos"
+)
+
+// The files of the state folder. docs/architecture.md gives their formats.
+const (
+	journalFile   = "journal.json"
+	limitsFile    = "limits.json"
+	configFile    = "config.json"
+	decisionsFile = "decisions.jsonl"
+	historyPrefix = "history-"
+
+	formatVersion = 1
+)
+
+// store is the state folder. A file that cannot be written costs only what that
+// file is for: the agent goes on, and reports Storage as failing.
+type store struct {
+	dir  string
+	boot string
+	lock *os.File
+	log  *slog.Logger
+
+	mu       sync.Mutex
+	failures map[string]error
+}
+
+// stored is the content of each JSON file, which uses one of the last three fields.
+type stored struct {
+	Version int `json:"version"`
+	// Boot marks what describes cgroups, which a reboot makes anew.
+	Boot   string         `json:"boot,omitempty"`
+	Claims []cgroup.Claim `json:"claims,omitempty"`
+	Limits qos.Kept       `json:"limits,omitzero"`
+	// Config is bytes because YAML may be UTF-16, which a JSON string would garble.
+	Config []byte `json:"config,omitempty"`
+}
+
+func openStore(dir, proc string, log *slog.Logger) (*store, error) {
+	if err := os.MkdirAll(dir, 0o700); err != nil {
+		return nil, fmt.Errorf("--state-dir: %w", err)
+	}
+	boot, err := os.ReadFile(filepath.Join(proc, "sys/kernel/random/boot_id"))
+	if err != nil {
+		return nil, err
+	}
+	lock, err := os.Open(dir)
+	if err != nil {
+		return nil, fmt.Errorf("--state-dir: %w", err)
+	}
+	if err := unix.Flock(int(lock.Fd()), unix.LOCK_EX|unix.LOCK_NB); err != nil {
+		return nil, errors.Join(fmt.Errorf("another agent holds %s: %w", dir, err), lock.Close())
+	}
+	return &store{dir: dir, boot: strings.TrimSpace(string(boot)), lock: lock, log: log, failures: map[string]error{}}, nil
+}
+
+func (s *store) close() { _ = s.lock.Close() }
+
+func (s *store) path(name string) string { return filepath.Join(s.dir, name) }
+
+func (s *store) journal() cgroup.Journal {
+	content, err := s.load(journalFile)
+	journal := cgroup.Journal{
+		Lost: err != nil && !errors.Is(err, fs.ErrNotExist),
+		Save: func(claims []cgroup.Claim) error { return s.save(journalFile, stored{Boot: s.boot, Claims: claims}) },
+	}
+	if content.Boot == s.boot {
+		journal.Claims = content.Claims
+	}
+	return journal
+}
+
+func (s *store) loadKept() qos.Kept {
+	if content, _ := s.load(limitsFile); content.Boot == s.boot {
+		return content.Limits
+	}
+	return qos.Kept{}
+}
+
+func (s *store) saveKept(kept qos.Kept) error {
+	return s.save(limitsFile, stored{Boot: s.boot, Limits: kept})
+}
+
+func (s *store) loadConfig() ([]byte, bool) {
+	content, err := s.load(configFile)
+	return content.Config, err == nil
+}
+
+func (s *store) saveConfig(text []byte) { _ = s.save(configFile, stored{Config: text}) }
+
+// load sets an unreadable file aside, for a person or a later release to look at.
+func (s *store) load(name string) (stored, error) {
+	var content stored
+	data, err := os.ReadFile(s.path(name))
+	if errors.Is(err, fs.ErrNotExist) {
+		return content, err
+	}
+	if err == nil {
+		err = json.Unmarshal(data, &content)
+	}
+	if err == nil && content.Version != formatVersion {
+		err = fmt.Errorf("its format is %d, not %d", content.Version, formatVersion)
+	}
+	if err != nil {
+		s.setAside(name, err)
+		return stored{}, err
+	}
+	return content, nil
+}
+
+func (s *store) setAside(name string, cause error) {
+	s.log.Warn("a state file is unreadable and is set aside", "file", s.path(name), "error", cause)
+	_ = os.Rename(s.path(name), s.path(name+".unreadable"))
+}
+
+func (s *store) save(name string, content stored) error {
+	content.Version = formatVersion
+	// What belongs to one boot need only survive the process, so the loop never
+	// waits for a sync.
+	return s.replace(name, content.Boot == "", func(w io.Writer) error { return json.NewEncoder(w).Encode(content) })
+}
+
+// replace swaps a file for new content in one step.
+func (s *store) replace(name string, durable bool, write func(io.Writer) error) error {
+	partial := s.path(name + ".partial")
+	f, err := os.OpenFile(partial, os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o600)
+	if err == nil {
+		if err = write(f); err == nil && durable {
+			err = f.Sync()
+		}
+		if err = errors.Join(err, f.Close()); err == nil {
+			err = os.Rename(partial, s.path(name))
+		} else {
+			_ = os.Remove(partial)
+		}
+	}
+	return s.note(name, err)
+}
+
+// note keeps the outcome of the latest write to a file, and returns it.
+func (s *store) note(name string, err error) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if err == nil {
+		delete(s.failures, name)
+		return nil
+	}
+	if s.failures[name] == nil {
+		s.log.Error("cannot save state", "error", err)
+	}
+	s.failures[name] = err
+	return err
+}
+
+func (s *store) feature() api.Feature {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if names := slices.Sorted(maps.Keys(s.failures)); len(names) > 0 {
+		return api.Feature{Name: api.FeatureStorage, State: api.StateFailing, Reason: s.failures[names[0]].Error()}
+	}
+	return api.Feature{Name: api.FeatureStorage, State: api.StateActive, Reason: "state is kept in " + s.dir}
+}

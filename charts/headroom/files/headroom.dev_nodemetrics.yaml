@@ -1,0 +1,596 @@
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  annotations:
+    controller-gen.kubebuilder.io/version: v0.23.0
+  name: nodemetrics.headroom.dev
+spec:
+  group: headroom.dev
+  names:
+    categories:
+    - headroom
+    kind: NodeMetric
+    listKind: NodeMetricList
+    plural: nodemetrics
+    shortNames:
+    - hnm
+    singular: nodemetric
+  scope: Cluster
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .status.summary.cpu
+      name: CPU(cores)
+      type: string
+    - jsonPath: .status.summary.cpuPercent
+      name: CPU(%)
+      type: string
+    - jsonPath: .status.summary.memory
+      name: Memory(bytes)
+      type: string
+    - jsonPath: .status.summary.memoryPercent
+      name: Memory(%)
+      type: string
+    - jsonPath: .status.summary.batchCPU
+      name: Batch(cores)
+      type: string
+    - jsonPath: .status.summary.status
+      name: Status
+      type: string
+    - jsonPath: .status.updateTime
+      name: Updated
+      type: date
+    - jsonPath: .status.config.pool
+      name: Pool
+      priority: 1
+      type: string
+    - jsonPath: .status.config.revision
+      name: Config
+      priority: 1
+      type: string
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: NodeMetric is the agent's report on the node of the same name.
+        properties:
+          apiVersion:
+            description: |-
+              APIVersion defines the versioned schema of this representation of an object.
+              Servers should convert recognized schemas to the latest internal value, and
+              may reject unrecognized values.
+              More info: https://git.k8s.io/community/contributors/devel/sig-architecture/api-conventions.md#resources
+            type: string
+          kind:
+            description: |-
+              Kind is a string value representing the REST resource this object represents.
+              Servers may infer this from the endpoint the client submits requests to.
+              Cannot be updated.
+              In CamelCase.
+              More info: https://git.k8s.io/community/contributors/devel/sig-architecture/api-conventions.md#types-kinds
+            type: string
+          metadata:
+            type: object
+          status:
+            description: |-
+              NodeMetricStatus is one report. A figure that could not be measured is left
+              out, and never means zero.
+            properties:
+              capacity:
+                description: Capacity is the node's online CPUs and its memory.
+                properties:
+                  cpu:
+                    anyOf:
+                    - type: integer
+                    - type: string
+                    pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
+                    x-kubernetes-int-or-string: true
+                  memory:
+                    anyOf:
+                    - type: integer
+                    - type: string
+                    pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
+                    x-kubernetes-int-or-string: true
+                type: object
+              classes:
+                additionalProperties:
+                  description: Load is current use with its history.
+                  properties:
+                    cpu:
+                      anyOf:
+                      - type: integer
+                      - type: string
+                      pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
+                      x-kubernetes-int-or-string: true
+                    cpuPressurePercent:
+                      description: CPUPressurePercent is the share of time spent waiting
+                        for a CPU.
+                      format: int32
+                      type: integer
+                    memory:
+                      anyOf:
+                      - type: integer
+                      - type: string
+                      pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
+                      x-kubernetes-int-or-string: true
+                    memoryPressurePercent:
+                      description: MemoryPressurePercent is the share of time spent
+                        waiting for memory.
+                      format: int32
+                      type: integer
+                    throttledPercent:
+                      description: ThrottledPercent is the share of quota periods
+                        in which a CPU quota ran out.
+                      format: int32
+                      type: integer
+                    windows:
+                      description: Windows summarises the one-second samples of the
+                        last 5m, 30m and 24h.
+                      items:
+                        description: Window summarises the samples of a stretch of
+                          time that ends at the report.
+                        properties:
+                          cpu:
+                            description: Distribution describes one resource's samples
+                              in a window.
+                            properties:
+                              avg:
+                                anyOf:
+                                - type: integer
+                                - type: string
+                                pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
+                                x-kubernetes-int-or-string: true
+                              histogram:
+                                description: |-
+                                  Histogram counts the samples in each tenth of the node's capacity, lowest
+                                  first. Only the node has one.
+                                items:
+                                  format: int32
+                                  type: integer
+                                type: array
+                                x-kubernetes-list-type: atomic
+                              max:
+                                anyOf:
+                                - type: integer
+                                - type: string
+                                pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
+                                x-kubernetes-int-or-string: true
+                              p50:
+                                anyOf:
+                                - type: integer
+                                - type: string
+                                pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
+                                x-kubernetes-int-or-string: true
+                              p90:
+                                anyOf:
+                                - type: integer
+                                - type: string
+                                pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
+                                x-kubernetes-int-or-string: true
+                              p95:
+                                anyOf:
+                                - type: integer
+                                - type: string
+                                pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
+                                x-kubernetes-int-or-string: true
+                              p99:
+                                anyOf:
+                                - type: integer
+                                - type: string
+                                pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
+                                x-kubernetes-int-or-string: true
+                            required:
+                            - avg
+                            - max
+                            - p50
+                            - p90
+                            - p95
+                            - p99
+                            type: object
+                          duration:
+                            type: string
+                          memory:
+                            description: Distribution describes one resource's samples
+                              in a window.
+                            properties:
+                              avg:
+                                anyOf:
+                                - type: integer
+                                - type: string
+                                pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
+                                x-kubernetes-int-or-string: true
+                              histogram:
+                                description: |-
+                                  Histogram counts the samples in each tenth of the node's capacity, lowest
+                                  first. Only the node has one.
+                                items:
+                                  format: int32
+                                  type: integer
+                                type: array
+                                x-kubernetes-list-type: atomic
+                              max:
+                                anyOf:
+                                - type: integer
+                                - type: string
+                                pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
+                                x-kubernetes-int-or-string: true
+                              p50:
+                                anyOf:
+                                - type: integer
+                                - type: string
+                                pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
+                                x-kubernetes-int-or-string: true
+                              p90:
+                                anyOf:
+                                - type: integer
+                                - type: string
+                                pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
+                                x-kubernetes-int-or-string: true
+                              p95:
+                                anyOf:
+                                - type: integer
+                                - type: string
+                                pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
+                                x-kubernetes-int-or-string: true
+                              p99:
+                                anyOf:
+                                - type: integer
+                                - type: string
+                                pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
+                                x-kubernetes-int-or-string: true
+                            required:
+                            - avg
+                            - max
+                            - p50
+                            - p90
+                            - p95
+                            - p99
+                            type: object
+                          samples:
+                            description: Samples is how many seconds of the window
+                              were measured.
+                            format: int32
+                            type: integer
+                        required:
+                        - cpu
+                        - duration
+                        - memory
+                        - samples
+                        type: object
+                      type: array
+                      x-kubernetes-list-type: atomic
+                  type: object
+                description: Classes holds the summed use of each class that has pods
+                  on the node.
+                type: object
+                x-kubernetes-map-type: atomic
+              config:
+                description: Config says which configuration is in force.
+                properties:
+                  error:
+                    description: Error says why the latest configuration was refused.
+                    type: string
+                  mode:
+                    description: Mode says whether the agent acts on its decisions.
+                    type: string
+                  pool:
+                    description: Pool is the entry of nodes that matches this node.
+                    type: string
+                  revision:
+                    description: Revision is the first 12 digits of the SHA-256 of
+                      its text.
+                    type: string
+                required:
+                - mode
+                type: object
+              features:
+                description: Features says what is really on.
+                items:
+                  description: Feature is the state of one feature on one node.
+                  properties:
+                    name:
+                      description: FeatureName names a part of the agent that can
+                        be on or off.
+                      type: string
+                    reason:
+                      description: Reason is text for people.
+                      type: string
+                    state:
+                      description: FeatureState says whether a feature is really on.
+                      enum:
+                      - Active
+                      - Observing
+                      - "Off"
+                      - Unsupported
+                      - Failing
+                      type: string
+                  required:
+                  - name
+                  - reason
+                  - state
+                  type: object
+                type: array
+                x-kubernetes-list-type: atomic
+              node:
+                description: Node is the whole node's use.
+                properties:
+                  cpu:
+                    anyOf:
+                    - type: integer
+                    - type: string
+                    pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
+                    x-kubernetes-int-or-string: true
+                  cpuPressurePercent:
+                    description: CPUPressurePercent is the share of time spent waiting
+                      for a CPU.
+                    format: int32
+                    type: integer
+                  memory:
+                    anyOf:
+                    - type: integer
+                    - type: string
+                    pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
+                    x-kubernetes-int-or-string: true
+                  memoryPressurePercent:
+                    description: MemoryPressurePercent is the share of time spent
+                      waiting for memory.
+                    format: int32
+                    type: integer
+                  throttledPercent:
+                    description: ThrottledPercent is the share of quota periods in
+                      which a CPU quota ran out.
+                    format: int32
+                    type: integer
+                  windows:
+                    description: Windows summarises the one-second samples of the
+                      last 5m, 30m and 24h.
+                    items:
+                      description: Window summarises the samples of a stretch of time
+                        that ends at the report.
+                      properties:
+                        cpu:
+                          description: Distribution describes one resource's samples
+                            in a window.
+                          properties:
+                            avg:
+                              anyOf:
+                              - type: integer
+                              - type: string
+                              pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
+                              x-kubernetes-int-or-string: true
+                            histogram:
+                              description: |-
+                                Histogram counts the samples in each tenth of the node's capacity, lowest
+                                first. Only the node has one.
+                              items:
+                                format: int32
+                                type: integer
+                              type: array
+                              x-kubernetes-list-type: atomic
+                            max:
+                              anyOf:
+                              - type: integer
+                              - type: string
+                              pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
+                              x-kubernetes-int-or-string: true
+                            p50:
+                              anyOf:
+                              - type: integer
+                              - type: string
+                              pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
+                              x-kubernetes-int-or-string: true
+                            p90:
+                              anyOf:
+                              - type: integer
+                              - type: string
+                              pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
+                              x-kubernetes-int-or-string: true
+                            p95:
+                              anyOf:
+                              - type: integer
+                              - type: string
+                              pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
+                              x-kubernetes-int-or-string: true
+                            p99:
+                              anyOf:
+                              - type: integer
+                              - type: string
+                              pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
+                              x-kubernetes-int-or-string: true
+                          required:
+                          - avg
+                          - max
+                          - p50
+                          - p90
+                          - p95
+                          - p99
+                          type: object
+                        duration:
+                          type: string
+                        memory:
+                          description: Distribution describes one resource's samples
+                            in a window.
+                          properties:
+                            avg:
+                              anyOf:
+                              - type: integer
+                              - type: string
+                              pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
+                              x-kubernetes-int-or-string: true
+                            histogram:
+                              description: |-
+                                Histogram counts the samples in each tenth of the node's capacity, lowest
+                                first. Only the node has one.
+                              items:
+                                format: int32
+                                type: integer
+                              type: array
+                              x-kubernetes-list-type: atomic
+                            max:
+                              anyOf:
+                              - type: integer
+                              - type: string
+                              pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
+                              x-kubernetes-int-or-string: true
+                            p50:
+                              anyOf:
+                              - type: integer
+                              - type: string
+                              pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
+                              x-kubernetes-int-or-string: true
+                            p90:
+                              anyOf:
+                              - type: integer
+                              - type: string
+                              pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
+                              x-kubernetes-int-or-string: true
+                            p95:
+                              anyOf:
+                              - type: integer
+                              - type: string
+                              pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
+                              x-kubernetes-int-or-string: true
+                            p99:
+                              anyOf:
+                              - type: integer
+                              - type: string
+                              pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
+                              x-kubernetes-int-or-string: true
+                          required:
+                          - avg
+                          - max
+                          - p50
+                          - p90
+                          - p95
+                          - p99
+                          type: object
+                        samples:
+                          description: Samples is how many seconds of the window were
+                            measured.
+                          format: int32
+                          type: integer
+                      required:
+                      - cpu
+                      - duration
+                      - memory
+                      - samples
+                      type: object
+                    type: array
+                    x-kubernetes-list-type: atomic
+                type: object
+              pods:
+                additionalProperties:
+                  description: PodUse is one pod's use.
+                  properties:
+                    class:
+                      description: Class says how Headroom treats a pod.
+                      type: string
+                    cpu:
+                      anyOf:
+                      - type: integer
+                      - type: string
+                      pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
+                      x-kubernetes-int-or-string: true
+                    cpuPressurePercent:
+                      description: CPUPressurePercent is the share of time spent waiting
+                        for a CPU.
+                      format: int32
+                      type: integer
+                    memory:
+                      anyOf:
+                      - type: integer
+                      - type: string
+                      pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
+                      x-kubernetes-int-or-string: true
+                    memoryPressurePercent:
+                      description: MemoryPressurePercent is the share of time spent
+                        waiting for memory.
+                      format: int32
+                      type: integer
+                    name:
+                      type: string
+                    namespace:
+                      type: string
+                    throttledPercent:
+                      description: ThrottledPercent is the share of quota periods
+                        in which a CPU quota ran out.
+                      format: int32
+                      type: integer
+                  required:
+                  - class
+                  - name
+                  - namespace
+                  type: object
+                description: Pods holds each running pod's use, by the pod's UID.
+                type: object
+                x-kubernetes-map-type: atomic
+              summary:
+                description: Summary is text for kubectl's columns. Programs should
+                  read the other fields.
+                properties:
+                  batchCPU:
+                    type: string
+                  cpu:
+                    type: string
+                  cpuPercent:
+                    description: CPUPercent is a share of the node's allocatable CPU.
+                    type: string
+                  memory:
+                    type: string
+                  memoryPercent:
+                    description: MemoryPercent is a share of the node's allocatable
+                      memory.
+                    type: string
+                  status:
+                    description: Status is Enforcing or Observing, followed by BadConfig
+                      or Failing where they apply.
+                    type: string
+                type: object
+              system:
+                description: System is the node's use outside every pod.
+                properties:
+                  cpu:
+                    anyOf:
+                    - type: integer
+                    - type: string
+                    pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
+                    x-kubernetes-int-or-string: true
+                  cpuPressurePercent:
+                    description: CPUPressurePercent is the share of time spent waiting
+                      for a CPU.
+                    format: int32
+                    type: integer
+                  memory:
+                    anyOf:
+                    - type: integer
+                    - type: string
+                    pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
+                    x-kubernetes-int-or-string: true
+                  memoryPressurePercent:
+                    description: MemoryPressurePercent is the share of time spent
+                      waiting for memory.
+                    format: int32
+                    type: integer
+                  throttledPercent:
+                    description: ThrottledPercent is the share of quota periods in
+                      which a CPU quota ran out.
+                    format: int32
+                    type: integer
+                type: object
+              updateTime:
+                description: UpdateTime is when the report was made, by the node's
+                  clock.
+                format: date-time
+                type: string
+            required:
+            - capacity
+            - config
+            - node
+            - summary
+            - system
+            - updateTime
+            type: object
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}

@@ -1,0 +1,69 @@
+// Command headroom-agent is the privileged process that Headroom runs on each node.
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"os"
+	"os/signal"
+	"syscall"
+
+	"github.com/spf13/cobra"
+	"k8s.io/client-go/tools/clientcmd"
+	"k8s.io/klog/v2"
+
+	"github.com/headroom-dev/headroom/agent"
+	"github.com/headroom-dev/headroom/api"
+	"github.com/headroom-dev/headroom/metrics"
+)
+
+func main() {
+	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGINT, syscall.SIGTERM)
+	err := command().ExecuteContext(ctx)
+	stop()
+	if err != nil {
+		os.Exit(1)
+	}
+}
+
+func command() *cobra.Command {
+	o := agent.Options{Host: metrics.Host{Proc: "/proc", Sys: "/sys"}}
+	loading := clientcmd.NewDefaultClientConfigLoadingRules()
+	var logLevel string
+	cmd := &cobra.Command{
+		Use:          "headroom-agent --node-name NAME",
+		Short:        "Lends a node's idle CPU to batch pods, and keeps its services fast",
+		Args:         cobra.NoArgs,
+		SilenceUsage: true,
+		RunE: func(cmd *cobra.Command, _ []string) (err error) {
+			if o.NodeName == "" {
+				return errors.New("--node-name is required")
+			}
+			var level slog.Level
+			if level.UnmarshalText([]byte(logLevel)) != nil {
+				return fmt.Errorf("--log-level: %q is not debug, info, warn or error", logLevel)
+			}
+			o.Log = slog.New(slog.NewTextHandler(os.Stderr, &slog.HandlerOptions{Level: level}))
+			klog.SetSlogLogger(o.Log)
+			if o.API, err = clientcmd.NewNonInteractiveDeferredLoadingClientConfig(loading, &clientcmd.ConfigOverrides{}).ClientConfig(); err != nil {
+				return fmt.Errorf("finding the API server (pass --kubeconfig outside a cluster): %w", err)
+			}
+			return agent.Run(cmd.Context(), o)
+		},
+	}
+	f := cmd.Flags()
+	f.StringVar(&o.NodeName, "node-name", "", "name of this machine's Node")
+	f.StringVar(&loading.ExplicitPath, "kubeconfig", "", "kubeconfig file (default: $KUBECONFIG, ~/.kube/config, then the pod's ServiceAccount)")
+	f.StringVar(&o.Namespace, "namespace", "headroom-system", "namespace of the ConfigMap "+api.ConfigMapName)
+	f.StringVar(&o.ConfigFile, "config", "", "read the configuration from this file instead of the ConfigMap")
+	f.StringVar(&o.StateDir, "state-dir", "/var/lib/headroom", "folder for the journal, the history and the last good configuration")
+	f.StringVar(&o.Listen, "listen", ":9753", "address for /healthz, /readyz and /metrics")
+	f.StringVar(&o.CgroupMount, "cgroup-root", "/sys/fs/cgroup", "where the node's cgroups are mounted")
+	f.StringVar((*string)(&o.Kubepods), "kubepods-cgroup", "", "parent cgroup of all pods, such as /kubepods.slice (default: discovered)")
+	f.StringVar(&o.Host.KubeletDir, "kubelet-dir", "/var/lib/kubelet", "the kubelet's root folder")
+	f.StringVar(&o.NRISocket, "nri-socket", "/var/run/nri/nri.sock", "the runtime's NRI socket; empty turns NRI off")
+	f.StringVar(&logLevel, "log-level", "info", "debug, info, warn or error")
+	return cmd
+}
