@@ -1,0 +1,53 @@
+# One setting for every build, so that they share Go's cache. Only the race
+# detector needs cgo.
+export CGO_ENABLED := 0
+
+ROOT := $(filter 0,$(shell id -u))
+LAB := $(if $(ROOT),,sudo env "PATH=$$PATH") $(CURDIR)/bin/lab
+tool = "$$(hack/tool $(1))/$(1)"
+
+.PHONY: help build demo test unit e2e bench lab verify generate lab-programs
+
+help: ## List the targets
+	@sed -n 's/^\([a-z0-9]*\):.*## /\1\t/p' Makefile | expand -t 10
+
+build: ## Build every program into bin/
+	go build -o bin/ ./cmd/...
+
+demo: lab-programs ## Show a service alone, beside batch work, and with Headroom
+	$(LAB) run bin/bench demo
+
+test: unit e2e ## Run every test; without root, those that need no lab
+
+unit: ## Run the tests that need no lab
+	CGO_ENABLED=$$(command -v gcc >/dev/null && echo 1 || echo 0); \
+	[ $$CGO_ENABLED = 1 ] && race=-race || echo "SKIPPED: the race detector, which needs gcc"; \
+	go test $$race $$(go list ./... | grep -v /test/)
+
+e2e: lab-programs ## Run the end-to-end tests on both lab nodes; RUN=REGEXP picks some
+ifeq ($(ROOT),0)
+	go test -count=1 -v -timeout 45m -run '$(RUN)' -exec '$(LAB) run -guest $(if $(LOGS),-logs $(abspath $(LOGS)))' ./test/e2e
+else
+	@echo "SKIPPED: the lab needs root, so these end-to-end tests did not run:"
+	@go test -list . ./test/e2e | sed -n 's/^Test/  Test/p'
+	@[ -z "$(REQUIRE_LAB)" ] || { echo "REQUIRE_LAB is set, so that is a failure"; exit 1; }
+endif
+
+bench: lab-programs ## Measure the figures in docs/performance.md; ARGS=-h lists options
+	$(LAB) run bin/bench $(ARGS)
+
+lab: lab-programs ## Open a shell in a lab; ARGS=-guest adds the second node
+	$(LAB) run $(ARGS) bash
+
+verify: ## Lint, vet, and check that generated files are current
+	go vet ./...
+	$(call tool,golangci-lint) run
+	go mod tidy -diff
+	hack/generate --check
+	$(call tool,helm) lint --strict charts/headroom
+
+generate: ## Write the CRDs and the deep-copy functions
+	hack/generate
+
+lab-programs:
+	go build -o bin/ ./test/lab ./test/bench

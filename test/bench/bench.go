@@ -1,0 +1,154 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/prometheus/procfs"
+
+	"github.com/headroom-dev/headroom/api"
+	"github.com/headroom-dev/headroom/test/cluster"
+)
+
+const (
+	// span is the length of the service's cycle of arrivals.
+	span = 10 * time.Second
+	// settle keeps the work of changing condition out of the next window.
+	settle = 2 * time.Second
+	// agentLabel on the node lets the DaemonSet run there.
+	agentLabel = "agent"
+)
+
+type bench struct {
+	cluster *cluster.Cluster
+	node    *cluster.Node
+	// scale multiplies the workloads, which are sized for 2 CPUs.
+	scale  int
+	rounds int
+}
+
+// pair is a service beside a batch pod.
+type pair struct {
+	service, batch *cluster.Pod
+	threads        int
+}
+
+// window is one measurement.
+type window struct {
+	p99   time.Duration
+	batch api.Millicores
+	busy  api.Percent
+}
+
+func (w window) String() string {
+	return fmt.Sprintf("p99 %.2f ms, batch %v, node %.1f%% busy", w.p99.Seconds()*1000, w.batch, float64(w.busy))
+}
+
+func (b *bench) cpu(millicores int) string {
+	if millicores == 0 {
+		return ""
+	}
+	return fmt.Sprintf("%dm", millicores*b.scale)
+}
+
+// start runs the service, and a batch pod that does not spin yet.
+func (b *bench) start(ctx context.Context, c colocation) (pair, error) {
+	service := cluster.Workload{
+		Name: "service", Class: api.ClassLatency, Request: b.cpu(c.serviceRequest), Limit: b.cpu(c.serviceLimit),
+		Args: []string{fmt.Sprintf("-serve=%d", 2*b.scale), fmt.Sprintf("-spare=%d", b.scale)},
+	}
+	batch := cluster.Workload{Name: "batch", Class: api.ClassBatch, Request: b.cpu(c.batchRequest), Args: []string{fmt.Sprintf("-spare=%d", 4*b.scale)}}
+	pods, err := b.node.Start(ctx, service.Manifest(b.node), batch.Manifest(b.node))
+	if err != nil {
+		return pair{}, err
+	}
+	p := pair{pods[0], pods[1], 4 * b.scale}
+	return p, cluster.Await(ctx, func() error { return cmp.Or(p.service.Spin(ctx, 0), p.batch.Spin(ctx, 0)) })
+}
+
+func (p pair) stop(ctx context.Context) error {
+	return errors.Join(p.service.Delete(ctx), p.batch.Delete(ctx))
+}
+
+func (b *bench) measure(ctx context.Context, p pair, batchThreads int) (w window, err error) {
+	if err := p.batch.Spin(ctx, batchThreads); err != nil {
+		return w, err
+	}
+	time.Sleep(settle)
+	before, err := machineTimes()
+	if err != nil {
+		return w, err
+	}
+	use, err := b.node.Use(ctx, span, p.batch.Cgroup)
+	if err != nil {
+		return w, err
+	}
+	after, err := machineTimes()
+	if err != nil {
+		return w, err
+	}
+	w.batch, w.busy = use[0], api.Percent(100*(after.busy-before.busy)/(after.all-before.all))
+	w.p99, err = p.service.P99(ctx)
+	return w, err
+}
+
+type times struct{ busy, all float64 }
+
+// machineTimes is from /proc/stat, which the agent does not use.
+func machineTimes() (times, error) {
+	proc, err := procfs.NewDefaultFS()
+	if err != nil {
+		return times{}, err
+	}
+	stat, err := proc.Stat()
+	t := stat.CPUTotal
+	busy := t.User + t.Nice + t.System + t.IRQ + t.SoftIRQ
+	return times{busy, busy + t.Idle + t.Iowait + t.Steal}, err
+}
+
+// startAgent lets the DaemonSet onto the node, and waits for its first report.
+func (b *bench) startAgent(ctx context.Context, config string) error {
+	if _, err := b.cluster.SetConfig(ctx, config); err != nil {
+		return err
+	}
+	if err := b.cluster.Patch(ctx, "/api/v1/nodes/host", `{"metadata":{"labels":{"`+agentLabel+`":"yes"}}}`); err != nil {
+		return err
+	}
+	return b.node.Configure(ctx, config)
+}
+
+// stopAgent leaves a stock node: every file restored, and no agent.
+func (b *bench) stopAgent(ctx context.Context) error {
+	if err := cmp.Or(b.node.AgentRestarts(ctx, 0), b.node.Configure(ctx, "mode: observe")); err != nil {
+		return err
+	}
+	if err := b.cluster.Patch(ctx, "/api/v1/nodes/host", `{"metadata":{"labels":{"`+agentLabel+`":null}}}`); err != nil {
+		return err
+	}
+	return cluster.Await(ctx, func() error {
+		agents, err := b.node.Agents(ctx)
+		if len(agents) > 0 {
+			return errors.New("the agent is still running")
+		}
+		return err
+	})
+}
+
+func medianOf[T cmp.Ordered](values []T) T {
+	return slices.Sorted(slices.Values(values))[len(values)/2]
+}
+
+// median takes each figure's own median.
+func median(windows []window) window {
+	var p99s []time.Duration
+	var batch []api.Millicores
+	var busy []api.Percent
+	for _, w := range windows {
+		p99s, batch, busy = append(p99s, w.p99), append(batch, w.batch), append(busy, w.busy)
+	}
+	return window{medianOf(p99s), medianOf(batch), medianOf(busy)}
+}

@@ -1,0 +1,97 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"math"
+	"math/rand/v2"
+	"os"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+)
+
+const (
+	ceilingConfig = "cpu: {suppress: {thresholdPercent: 65}}"
+	steps         = 9
+	// recovery lets the budget grow back after a step.
+	recovery = 8 * time.Second
+)
+
+// ceiling measures thresholdPercent under steady load, and when the service steps up.
+func (b *bench) ceiling(ctx context.Context) ([]result, error) {
+	c := b.colocations()[0]
+	if err := b.install(ctx, c); err != nil {
+		return nil, err
+	}
+	p, err := b.start(ctx, c)
+	if err != nil {
+		return nil, err
+	}
+	if err := b.startAgent(ctx, ceilingConfig); err != nil {
+		return nil, err
+	}
+	var steady []window
+	for round := 1; round <= b.rounds; round++ {
+		w, err := b.measure(ctx, p, p.threads)
+		if err != nil {
+			return nil, err
+		}
+		steady = append(steady, w)
+		progress("ceiling %d/%d steady  %v", round, b.rounds, w)
+	}
+	var delays []time.Duration
+	for step := 1; step <= steps; step++ {
+		delay, err := b.stepUp(ctx, p)
+		if err != nil {
+			return nil, err
+		}
+		delays = append(delays, delay)
+		progress("ceiling %d/%d step    cut after %v", step, steps, delay)
+	}
+	if err := b.stopAgent(ctx); err != nil {
+		return nil, err
+	}
+	busy, delay := median(steady).busy, medianOf(delays)
+	return []result{
+		{"ceiling", "node busy", "", fmt.Sprintf("%.1f%%", float64(busy)), "60% to 70%", math.Abs(float64(busy)-65) <= 5},
+		{"ceiling", "batch cut after a step", "", fmt.Sprintf("%v (worst %v)", delay, slices.Max(delays)), "<= 250ms", delay <= 250*time.Millisecond},
+	}, p.stop(ctx)
+}
+
+// stepUp adds a core of load to the service, and times the fall of the batch
+// pod's quota to a quarter. The clock starts before the request is sent.
+func (b *bench) stepUp(ctx context.Context, p pair) (time.Duration, error) {
+	// The random part keeps the steps from locking on to the agent's passes.
+	time.Sleep(recovery + rand.N(time.Second))
+	before, err := b.quota(p)
+	if err != nil {
+		return 0, err
+	}
+	start := time.Now()
+	if err := p.service.Spin(ctx, b.scale); err != nil {
+		return 0, err
+	}
+	for ; time.Since(start) < 5*time.Second; time.Sleep(2 * time.Millisecond) {
+		if now, err := b.quota(p); err != nil {
+			return 0, err
+		} else if now <= before/4 {
+			break
+		}
+	}
+	return time.Since(start).Round(time.Millisecond), p.service.Spin(ctx, 0)
+}
+
+// quota is in microseconds a period.
+func (b *bench) quota(p pair) (float64, error) {
+	data, err := os.ReadFile(b.node.QuotaFile(p.batch.Cgroup))
+	if err != nil {
+		return 0, err
+	}
+	word, _, _ := strings.Cut(strings.TrimSpace(string(data)), " ")
+	if word == "-1" || word == "max" {
+		return 0, fmt.Errorf("the batch pod has no quota under %s", ceilingConfig)
+	}
+	return strconv.ParseFloat(word, 64)
+}

@@ -1,0 +1,80 @@
+package main
+
+import (
+	"context"
+	"fmt"
+)
+
+// colocation is a case: the pods' CPU resources in millicores, and its targets.
+type colocation struct {
+	name                                       string
+	serviceRequest, serviceLimit, batchRequest int
+	maxSlowdown                                float64
+}
+
+func (b *bench) colocations() []colocation {
+	return []colocation{
+		{name: "burstable", serviceRequest: 1000, batchRequest: 900, maxSlowdown: 1.15},
+		{name: "guaranteed", serviceRequest: 1100, serviceLimit: 1100, batchRequest: 900, maxSlowdown: 1.3},
+		{name: "besteffort", serviceRequest: 1000, maxSlowdown: 1.1},
+	}
+}
+
+// install leaves the agent off the node until startAgent.
+func (b *bench) install(ctx context.Context, c colocation) error {
+	values := []string{"agent.nodeSelector." + agentLabel + "=yes"}
+	if (c.serviceRequest+c.batchRequest)*b.scale >= 1000*b.node.CPUs {
+		// The two pods request the whole node, so the kubelet has no room for more.
+		values = append(values, "agent.resources.requests.cpu=0")
+	}
+	return b.cluster.Install(ctx, values...)
+}
+
+func (b *bench) colocate(ctx context.Context, c colocation) ([]result, error) {
+	if err := b.install(ctx, c); err != nil {
+		return nil, err
+	}
+	p, err := b.start(ctx, c)
+	if err != nil {
+		return nil, err
+	}
+	var alone, stock, headroom []window
+	for round := 1; round <= b.rounds; round++ {
+		take := func(condition string, into *[]window, threads int) func() error {
+			return func() error {
+				w, err := b.measure(ctx, p, threads)
+				*into = append(*into, w)
+				progress("%s %d/%d %-8s  %v", c.name, round, b.rounds, condition, w)
+				return err
+			}
+		}
+		for _, step := range []func() error{
+			take("alone", &alone, 0),
+			take("stock", &stock, p.threads),
+			func() error { return b.startAgent(ctx, "") },
+			take("headroom", &headroom, p.threads),
+			func() error { return b.stopAgent(ctx) },
+		} {
+			if err := step(); err != nil {
+				return nil, err
+			}
+		}
+	}
+	return c.judge(median(alone), median(stock), median(headroom)), p.stop(ctx)
+}
+
+func (c colocation) judge(alone, stock, headroom window) []result {
+	slowdown := func(w window) float64 { return float64(w.p99) / float64(alone.p99) }
+	latency := result{
+		c.name, fmt.Sprintf("p99 / alone (%.2f ms)", alone.p99.Seconds()*1000),
+		fmt.Sprintf("%.2fx", slowdown(stock)), fmt.Sprintf("%.2fx", slowdown(headroom)),
+		fmt.Sprintf("<= %.2fx", c.maxSlowdown), slowdown(headroom) <= c.maxSlowdown,
+	}
+	if c.batchRequest > 0 {
+		return []result{latency, {c.name, "node busy", stock.busy.String(), headroom.busy.String(), ">= 90%", headroom.busy >= 90}}
+	}
+	kept := float64(headroom.batch / stock.batch)
+	return []result{latency, {
+		c.name, "batch CPU", stock.batch.String(), fmt.Sprintf("%v (%.0f%%)", headroom.batch, 100*kept), ">= 95% of stock", kept >= 0.95,
+	}}
+}

@@ -1,0 +1,59 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+
+	"github.com/headroom-dev/headroom/test/cluster"
+)
+
+const demoWindows = 3
+
+// demo shows the product's main job in the order that an operator meets it.
+func (b *bench) demo(ctx context.Context) error {
+	progress("Starting a service and a batch pod (headroom.dev/qos: batch) on %d CPUs", b.node.CPUs)
+	p, err := b.start(ctx, b.colocations()[0])
+	if err != nil {
+		return err
+	}
+	rows := [][]string{{"SERVICE", "P99", "P99 / ALONE", "BATCH CPU", "NODE BUSY"}}
+	var alone window
+	for i, condition := range []struct {
+		name    string
+		threads int
+		install bool
+	}{{"alone", 0, false}, {"beside batch work", p.threads, false}, {"beside batch work, with Headroom", p.threads, true}} {
+		if condition.install {
+			progress("Installing the chart with Helm")
+			if err := b.cluster.Install(ctx); err != nil {
+				return err
+			}
+			if err := b.node.Configure(ctx, ""); err != nil {
+				return err
+			}
+		}
+		progress("Measuring the service %s", condition.name)
+		windows := make([]window, demoWindows)
+		for j := range windows {
+			if windows[j], err = b.measure(ctx, p, condition.threads); err != nil {
+				return err
+			}
+			progress("  %d/%d  %v", j+1, demoWindows, windows[j])
+		}
+		w := median(windows)
+		if i == 0 {
+			alone = w
+		}
+		rows = append(rows, []string{
+			condition.name, fmt.Sprintf("%.1f ms", w.p99.Seconds()*1000),
+			fmt.Sprintf("%.2fx", float64(w.p99)/float64(alone.p99)), w.batch.String(), w.busy.String(),
+		})
+	}
+	if err := cmp.Or(b.node.AgentRestarts(ctx, 0), printTable(rows)); err != nil {
+		return err
+	}
+	out, err := cluster.Run(ctx, "kubectl", "get", "nodemetrics")
+	progress("\n$ kubectl get nodemetrics\n%s", out)
+	return err
+}

@@ -1,0 +1,167 @@
+// Package cluster drives the lab from inside, for the end-to-end tests and the
+// benchmarks. It finds and reads cgroups by its own means, not the agent's.
+package cluster
+
+import (
+	"context"
+	"crypto/sha256"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/serializer"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/rest"
+	"k8s.io/client-go/tools/clientcmd"
+
+	"github.com/headroom-dev/headroom/api"
+)
+
+// Namespace is where the chart is installed.
+const Namespace = "headroom-system"
+
+// patience is long because the guest is emulated. It only delays a failure.
+const patience = 3 * time.Minute
+
+// ErrNoLab means that the program was not started by "lab run" or "lab exec".
+var ErrNoLab = errors.New("not inside the lab")
+
+// Cluster is the lab's cluster, with an administrator's rights.
+type Cluster struct {
+	// Source is the root of the checkout.
+	Source string
+	client *rest.RESTClient
+}
+
+// Connect reaches only the lab's API server, never the caller's own cluster.
+func Connect() (*Cluster, error) {
+	lab := os.Getenv("HEADROOM_LAB")
+	if lab == "" {
+		return nil, ErrNoLab
+	}
+	config, err := clientcmd.BuildConfigFromFlags("", filepath.Join(lab, "kubeconfig"))
+	if err != nil {
+		return nil, err
+	}
+	config.QPS, config.Timeout = -1, time.Minute
+	config.NegotiatedSerializer = serializer.NewCodecFactory(runtime.NewScheme()).WithoutConversion()
+	client, err := rest.UnversionedRESTClientFor(config)
+	return &Cluster{Source: os.Getenv("HEADROOM_SOURCE"), client: client}, err
+}
+
+// Get reads the JSON at an API path, which may have a query.
+func Get[T any](ctx context.Context, c *Cluster, path string) (*T, error) {
+	data, err := c.client.Get().RequestURI(path).DoRaw(ctx)
+	if err != nil {
+		return nil, fmt.Errorf("GET %s: %w", path, err)
+	}
+	object := new(T)
+	return object, json.Unmarshal(data, object)
+}
+
+// Create posts an object to a collection.
+func (c *Cluster) Create(ctx context.Context, path string, object runtime.Object) error {
+	body, err := json.Marshal(object)
+	if err != nil {
+		return err
+	}
+	return explained(c.client.Post().AbsPath(path).SetHeader("Content-Type", "application/json").Body(body).DoRaw(ctx))
+}
+
+// Patch applies a strategic merge patch.
+func (c *Cluster) Patch(ctx context.Context, path, patch string) error {
+	return explained(c.client.Patch(types.StrategicMergePatchType).AbsPath(path).Body([]byte(patch)).DoRaw(ctx))
+}
+
+// Delete removes an object, and waits until that one is gone.
+func (c *Cluster) Delete(ctx context.Context, path string) error {
+	type object struct{ Metadata struct{ UID types.UID } }
+	before, err := Get[object](ctx, c, path)
+	if err != nil {
+		return err
+	}
+	if err := explained(c.client.Delete().AbsPath(path).DoRaw(ctx)); err != nil {
+		return err
+	}
+	return Await(ctx, func() error {
+		if now, err := Get[object](ctx, c, path); err == nil && *now == *before {
+			return fmt.Errorf("%s is still there", path)
+		}
+		return nil
+	})
+}
+
+func explained(body []byte, err error) error {
+	if err != nil {
+		return fmt.Errorf("%w: %s", err, body)
+	}
+	return nil
+}
+
+// Install installs or upgrades the chart with Helm, and waits for the agents.
+func (c *Cluster) Install(ctx context.Context, values ...string) error {
+	args := []string{
+		"upgrade", "--install", "headroom", filepath.Join(c.Source, "charts/headroom"), "--namespace", Namespace,
+		"--create-namespace", "--force-conflicts", "--reset-values", "--wait", "--timeout", patience.String(),
+		"--set", "image.repository=lab.local/headroom-agent,image.tag=dev,image.pullPolicy=Never",
+	}
+	for _, value := range values {
+		args = append(args, "--set", value)
+	}
+	_, err := Run(ctx, "helm", args...)
+	return err
+}
+
+// SetConfig puts a text in the ConfigMap, and returns its revision.
+func (c *Cluster) SetConfig(ctx context.Context, text string) (string, error) {
+	quoted, err := json.Marshal(text)
+	if err != nil {
+		return "", err
+	}
+	path := "/api/v1/namespaces/" + Namespace + "/configmaps/" + api.ConfigMapName
+	return fmt.Sprintf("%x", sha256.Sum256([]byte(text)))[:12], c.Patch(ctx, path, `{"data":{"config.yaml":`+string(quoted)+`}}`)
+}
+
+// Events lists the messages of the Events with a reason, on objects with a name.
+func (c *Cluster) Events(ctx context.Context, name, reason string) ([]string, error) {
+	list, err := Get[corev1.EventList](ctx, c, "/api/v1/events?fieldSelector=involvedObject.name="+name+",reason="+reason)
+	if err != nil {
+		return nil, err
+	}
+	var messages []string
+	for _, event := range list.Items {
+		messages = append(messages, event.Message)
+	}
+	return messages, nil
+}
+
+// Run returns a program's output.
+func Run(ctx context.Context, program string, args ...string) (string, error) {
+	out, err := exec.CommandContext(ctx, program, args...).CombinedOutput()
+	if err != nil {
+		return "", fmt.Errorf("%s %s: %w: %s", program, strings.Join(args, " "), err, out)
+	}
+	return strings.TrimSpace(string(out)), nil
+}
+
+// Await polls until a check passes. If it never does, the error is the check's last.
+func Await(ctx context.Context, check func() error) error {
+	deadline := time.Now().Add(patience)
+	for {
+		err := check()
+		if err == nil || ctx.Err() != nil {
+			return err
+		}
+		if time.Now().After(deadline) {
+			return fmt.Errorf("after %v: %w", patience, err)
+		}
+		time.Sleep(250 * time.Millisecond)
+	}
+}

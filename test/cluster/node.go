@@ -1,0 +1,133 @@
+package cluster
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"strings"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/headroom-dev/headroom/api"
+)
+
+const guestShell = "10.77.0.2:2323"
+
+// Node is one of the lab's nodes.
+type Node struct {
+	Name string
+	// V2 is whether it has cgroup v2. The host's depends on the machine.
+	V2   bool
+	CPUs int
+
+	cluster *Cluster
+}
+
+// Node returns "host" or "guest".
+func (c *Cluster) Node(ctx context.Context, name string) (*Node, error) {
+	object, err := Get[corev1.Node](ctx, c, "/api/v1/nodes/"+name)
+	if err != nil {
+		return nil, err
+	}
+	n := &Node{Name: name, CPUs: int(object.Status.Capacity.Cpu().Value()), cluster: c}
+	kind, err := n.Sh(ctx, "stat -fc %T /sys/fs/cgroup")
+	n.V2 = kind == "cgroup2fs"
+	return n, err
+}
+
+// Guest reports whether this is the emulated node, which runs systemd.
+func (n *Node) Guest() bool { return n.Name == "guest" }
+
+// Sh runs a bash script as root on the node, and returns its output.
+func (n *Node) Sh(ctx context.Context, script string) (string, error) {
+	if !n.Guest() {
+		return Run(ctx, "bash", "-euc", script)
+	}
+	conn, err := new(net.Dialer).DialContext(ctx, "tcp", guestShell)
+	if err != nil {
+		return "", err
+	}
+	defer func() { _ = conn.Close() }()
+	_, sendErr := fmt.Fprintf(conn, "(set -eu\n%s\n) </dev/null; echo \"exit=$?\"; exit\n", script)
+	deadlineErr := conn.SetDeadline(time.Now().Add(2 * patience))
+	reply, err := io.ReadAll(conn)
+	if err := errors.Join(sendErr, deadlineErr, err); err != nil {
+		return "", err
+	}
+	out, ok := strings.CutSuffix(string(reply), "exit=0\n")
+	if !ok {
+		return "", fmt.Errorf("on the guest: %s: %s", script, reply)
+	}
+	return strings.TrimSpace(out), nil
+}
+
+// Either picks by the node's cgroup version.
+func (n *Node) Either(v1, v2 string) string {
+	if n.V2 {
+		return v2
+	}
+	return v1
+}
+
+// File is the path of a file such as cpu.stat, in a cgroup such as /kubepods.
+func (n *Node) File(cgroup, name string) string {
+	controller, _, _ := strings.Cut(name, ".")
+	return "/sys/fs/cgroup" + n.Either("/"+controller, "") + cgroup + "/" + name
+}
+
+// WeightFile is the file that holds a cgroup's CPU weight.
+func (n *Node) WeightFile(cgroup string) string {
+	return n.File(cgroup, n.Either("cpu.shares", "cpu.weight"))
+}
+
+// QuotaFile is the file that starts with a cgroup's CPU quota.
+func (n *Node) QuotaFile(cgroup string) string {
+	return n.File(cgroup, n.Either("cpu.cfs_quota_us", "cpu.max"))
+}
+
+// Report returns the node's NodeMetric.
+func (n *Node) Report(ctx context.Context) (*api.NodeMetric, error) {
+	return Get[api.NodeMetric](ctx, n.cluster, "/apis/headroom.dev/v1alpha1/nodemetrics/"+n.Name)
+}
+
+// Configure sets the cluster's configuration, and waits until this node reports it.
+func (n *Node) Configure(ctx context.Context, text string) error {
+	revision, err := n.cluster.SetConfig(ctx, text)
+	if err != nil {
+		return err
+	}
+	return Await(ctx, func() error {
+		report, err := n.Report(ctx)
+		if err == nil && (report.Status.Config.Revision != revision || report.Status.Config.Error != "") {
+			err = fmt.Errorf("%s reports config %+v, not revision %s", n.Name, report.Status.Config, revision)
+		}
+		return err
+	})
+}
+
+// Agents lists the node's agent pods.
+func (n *Node) Agents(ctx context.Context) ([]corev1.Pod, error) {
+	list, err := Get[corev1.PodList](ctx, n.cluster, "/api/v1/namespaces/"+Namespace+"/pods?fieldSelector=spec.nodeName="+n.Name)
+	if err != nil {
+		return nil, err
+	}
+	return list.Items, nil
+}
+
+// AgentRestarts fails unless the node has one ready agent, restarted so many times.
+func (n *Node) AgentRestarts(ctx context.Context, want int32) error {
+	agents, err := n.Agents(ctx)
+	if err != nil {
+		return err
+	}
+	if len(agents) != 1 || len(agents[0].Status.ContainerStatuses) != 1 {
+		return fmt.Errorf("%s has %d agent pods, or one that has not started", n.Name, len(agents))
+	}
+	if status := agents[0].Status.ContainerStatuses[0]; !status.Ready || status.RestartCount != want {
+		return fmt.Errorf("the agent on %s: ready %t, %d restarts, not %d; last state: %v", n.Name, status.Ready, status.RestartCount, want, status.LastTerminationState.Terminated)
+	}
+	return nil
+}
