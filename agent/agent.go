@@ -10,6 +10,7 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/rest"
 
 	"github.com/headroom-dev/headroom/cgroup"
@@ -19,7 +20,9 @@ import (
 // Options is how the agent was started.
 type Options struct {
 	NodeName string
-	API      *rest.Config
+	// PodUID is the agent's own pod, if it runs in one.
+	PodUID types.UID
+	API    *rest.Config
 	// Namespace holds the ConfigMap, which ConfigFile replaces if it is set.
 	Namespace, ConfigFile string
 	StateDir              string
@@ -69,7 +72,7 @@ func Run(ctx context.Context, o Options) error {
 		return fmt.Errorf("--listen: %w", err)
 	}
 	a.telemetry = newTelemetry(&a.latest)
-	a.cluster = newCluster(kube, o.NodeName, o.Log, a.poke)
+	a.cluster = newCluster(kube, o, a.poke)
 	a.records = newRecorder(o.Log, kube.events, a.store, a.telemetry)
 	a.nri = &nriPlugin{socket: o.NRISocket, log: o.Log, pods: a.cluster.pods, records: a.records, wake: a.poke}
 	archive := newArchive(a.store)

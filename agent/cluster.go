@@ -25,6 +25,7 @@ import (
 // namespaces. While the API server is away it shows the last that it saw.
 type cluster struct {
 	name                                string
+	self                                types.UID
 	events                              record.EventRecorder
 	log                                 *slog.Logger
 	podStore, namespaceStore, nodeStore cache.Store
@@ -43,18 +44,18 @@ type knownPod struct {
 	mistake string
 }
 
-func newCluster(k *kube, node string, log *slog.Logger, wake func()) *cluster {
-	c := &cluster{name: node, events: k.events, log: log, watches: make([]cache.Controller, 3)}
+func newCluster(k *kube, o Options, wake func()) *cluster {
+	c := &cluster{name: o.NodeName, self: o.PodUID, events: k.events, log: o.Log, watches: make([]cache.Controller, 3)}
 	changed := func() {
 		c.mu.Lock()
 		defer c.mu.Unlock()
 		c.stale = true
 		wake()
 	}
-	c.podStore, c.watches[0] = watch(k, &corev1.Pod{}, "pods", "", fields.OneTermEqualSelector("spec.nodeName", node), trimPod, changed)
+	c.podStore, c.watches[0] = watch(k, &corev1.Pod{}, "pods", "", fields.OneTermEqualSelector("spec.nodeName", c.name), trimPod, changed)
 	c.namespaceStore, c.watches[1] = watch(k, &corev1.Namespace{}, "namespaces", "", fields.Everything(),
 		func(n *corev1.Namespace) runtime.Object { return &corev1.Namespace{ObjectMeta: trimMeta(n.ObjectMeta)} }, changed)
-	c.nodeStore, c.watches[2] = watch(k, &corev1.Node{}, "nodes", "", named(node), trimNode, wake)
+	c.nodeStore, c.watches[2] = watch(k, &corev1.Node{}, "nodes", "", named(c.name), trimNode, wake)
 	return c
 }
 
@@ -140,7 +141,7 @@ func (c *cluster) classify(source *podObject, old knownPod) knownPod {
 	next := knownPod{source: source, pod: old.pod}
 	if old.source != source || old.pod.Class != class {
 		pod := source.pod
-		pod.Class, next.pod = class, &pod
+		pod.Class, pod.Self, next.pod = class, source.UID == c.self, &pod
 	}
 	if err != nil {
 		if next.mistake = err.Error(); next.mistake != old.mistake {

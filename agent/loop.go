@@ -13,7 +13,7 @@ import (
 // loop is the agent: sense, decide, act, report. It owns all policy state, and
 // waits for neither the API server nor the runtime.
 func (a *agent) loop(ctx context.Context, sampler *metrics.Sampler, writer *cgroup.Writer) {
-	state := qos.State{Kept: a.store.loadKept()}
+	state := qos.Resume(a.store.loadKept())
 	waitSource := sampler.WaitSource()
 	pace := pacer{wake: a.wake}
 	for busy := false; ; {
@@ -36,7 +36,7 @@ func (a *agent) loop(ctx context.Context, sampler *metrics.Sampler, writer *cgro
 			features := []api.Feature{metricsFeature(snapshot, waitSource)}
 			features = append(features, withFailures(decision.Features, failures)...)
 			features = append(features, a.nri.feature(settings.Mode), a.store.feature())
-			a.report(snapshot, features, config, state.Kept)
+			a.report(snapshot, features, config, state.Kept())
 		}
 		a.telemetry.passed(now, full)
 		busy = snapshot.BatchBusy()

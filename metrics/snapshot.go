@@ -35,6 +35,8 @@ type Pod struct {
 	Owner cgroup.Owner
 	Key   cgroup.PodKey
 	Class api.Class
+	// Self marks the agent's own pod, whose waiting slows no service.
+	Self bool
 	// Request and Limit are as the kubelet sums them. A zero limit is none.
 	Request, Limit api.Millicores
 	// Limited is whether the pod or any container has a CPU limit, or is being resized to one.

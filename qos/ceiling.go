@@ -39,18 +39,22 @@ func (c ceiling) step(s *metrics.Snapshot, threshold api.Percent, use usage) cei
 			Threshold: fmt.Sprintf("%v of %v", threshold, capacity),
 		}}
 	}
+	others, lately := max(0, use.node-use.batch), use.nodeRecent-use.batchRecent
+	spike := max(spikeCPU, spikeShare.Of(capacity))
 	if s.Full || c.budget == 0 {
-		switch left := leftBy(max(0, use.node-use.batch)); {
+		// The last second may be mostly from before a step up.
+		if lately > others+spike {
+			others = lately
+		}
+		switch left := leftBy(others); {
 		case c.budget == 0 || left.budget < c.budget-ceilingBand.Of(capacity) || left.budget == use.floor:
 			c = left
 		case left.budget > c.budget+ceilingBand.Of(capacity):
 			c = ceiling{min(left.budget, c.budget+ceilingStep.Of(capacity)), left.cause}
 		}
 	}
-	// This follows a full pass too, whose second may be mostly from before a step up.
-	others := use.nodeRecent - use.batchRecent
-	if others+c.budget > threshold.Of(capacity)+max(spikeCPU, spikeShare.Of(capacity)) {
-		c = leftBy(others)
+	if lately+c.budget > threshold.Of(capacity)+spike {
+		c = leftBy(lately)
 	}
 	return c
 }

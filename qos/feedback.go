@@ -13,8 +13,9 @@ import (
 
 const (
 	// debtLimit is how much waiting beyond its allowance a pod runs up before
-	// batch work is cut. A starved pod gets there within two fast passes; a blip is paid off.
-	debtLimit = 100 * time.Millisecond
+	// batch work is cut. A starved pod gets there in a third of a second. A blip,
+	// such as a container's start next door, is paid off.
+	debtLimit = 250 * time.Millisecond
 	// throttleShadow covers the lag between a throttle and the waiting that it causes.
 	throttleShadow = 2 * time.Second
 	// calmBeforeRelax is how long after a cut the budget starts to grow again.
@@ -50,7 +51,7 @@ func (f feedback) step(s *metrics.Snapshot, allowed api.Percent, use usage, kept
 	var victim *metrics.PodSample
 	var worst waiter
 	for i := range s.Pods {
-		if pod := &s.Pods[i]; !pod.Batch() {
+		if pod := &s.Pods[i]; !pod.Batch() && !pod.Self {
 			w := f.waiters[pod.Owner.UID].step(s, pod, allowed, suspect, use.batch <= use.floor+capacity/20)
 			if w != (waiter{}) {
 				next.waiters[pod.Owner.UID] = w

@@ -22,12 +22,23 @@ func policies() []policy {
 
 // State is what the policies carry from pass to pass. The zero value is a fresh start.
 type State struct {
-	Kept Kept
+	kept      Kept
+	observing bool
+	feedback  feedback
+	ceiling   ceiling
+	cores     coreLoad
+	quotas    map[cgroup.Path]api.Millicores
+}
 
-	feedback feedback
-	ceiling  ceiling
-	cores    coreLoad
-	quotas   map[cgroup.Path]api.Millicores
+// Resume is the state that a restarted agent begins with.
+func Resume(kept Kept) State { return State{kept: kept} }
+
+// Kept returns what to resume from. Limits that were only observed are not kept.
+func (s State) Kept() Kept {
+	if s.observing {
+		return Kept{}
+	}
+	return s.kept
 }
 
 // Kept is the part of State that outlives a restart, so that limits which took
@@ -67,6 +78,10 @@ func Decide(s *metrics.Snapshot, settings api.Settings, state State) (*Decision,
 		Plan:     cgroup.Plan{Time: s.Time, Observe: settings.Mode == api.ModeObserve, Stock: stock(s, s.Pods)},
 		snapshot: s,
 	}
+	// Observed cuts have no effect and so run on to the floor. Enforcing starts afresh.
+	if state.observing && !d.Plan.Observe {
+		state = State{}
+	}
 	for _, policy := range policies() {
 		var p plan
 		p, state = policy.decide(s, settings, state)
@@ -84,6 +99,7 @@ func Decide(s *metrics.Snapshot, settings api.Settings, state State) (*Decision,
 		}
 		d.Features = append(d.Features, api.Feature{Name: policy.name, State: p.state, Reason: p.reason})
 	}
+	state.observing = d.Plan.Observe
 	return d, state
 }
 

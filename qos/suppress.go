@@ -46,12 +46,12 @@ func suppress(s *metrics.Snapshot, settings api.Settings, state State) (plan, St
 
 	batch := batchPods(s)
 	use := measure(s, config.MinPercent)
-	state.feedback, state.Kept = state.feedback.step(s, config.WaitPercent, use, state.Kept)
+	state.feedback, state.kept = state.feedback.step(s, config.WaitPercent, use, state.kept)
 	state.ceiling = state.ceiling.step(s, config.ThresholdPercent, use)
 	state.cores = state.cores.step(s, use.protected)
 
 	l := chooseLimits(s, config, state, use.floor, len(batch))
-	state.Kept.CPUs = l.cpus.String()
+	state.kept.CPUs = l.cpus.String()
 	var quotas []quota
 	if l.quota > 0 {
 		quotas = divide(s.Layout, l.quota, batch)
@@ -75,12 +75,14 @@ func suppress(s *metrics.Snapshot, settings api.Settings, state State) (plan, St
 
 func measure(s *metrics.Snapshot, least api.Percent) usage {
 	use := usage{node: s.Node.CPU.Value, nodeRecent: s.NodeRecent.CPU, floor: least.Of(s.Topology.Capacity())}
+	var pods api.Millicores
 	for i := range s.Pods {
 		pod := &s.Pods[i]
 		second, recent := pod.CPU.Value, pod.CPU.Value
 		if pod.Recent.Span > 0 {
 			recent = pod.Recent.CPU
 		}
+		pods += recent
 		if pod.Batch() {
 			use.batch, use.batchRecent = use.batch+second, use.batchRecent+recent
 		} else {
@@ -90,11 +92,13 @@ func measure(s *metrics.Snapshot, least api.Percent) usage {
 	if s.NodeRecent.Span == 0 {
 		use.nodeRecent = use.node
 	}
+	// The v2 root is sampled at timer ticks, and can fall short of its children's exact sum.
+	use.node, use.nodeRecent = max(use.node, use.batch+use.protected), max(use.nodeRecent, pods)
 	return use
 }
 
 func chooseLimits(s *metrics.Snapshot, config api.CPUSuppressSettings, state State, floor api.Millicores, pods int) (l limits) {
-	budget, cause := state.Kept.Budget, state.Kept.Cause
+	budget, cause := state.kept.Budget, state.kept.Cause
 	if c := state.ceiling; c.budget > 0 && (budget == 0 || c.budget < budget) {
 		budget, cause = c.budget, c.cause
 	}
@@ -106,8 +110,8 @@ func chooseLimits(s *metrics.Snapshot, config api.CPUSuppressSettings, state Sta
 		return l
 	}
 
-	// Kept.CPUs is our own text; if it was garbled on disk, cores are chosen afresh.
-	current, _ := cpuset.Parse(state.Kept.CPUs)
+	// If the stored text was garbled on disk, cores are chosen afresh.
+	current, _ := cpuset.Parse(state.kept.CPUs)
 	ranked := state.cores.rank(s, current)
 	count := len(ranked)
 	if reserve := state.cores.reserve(); config.WholeCores && s.Topology.SMT() && reserve > 0 {

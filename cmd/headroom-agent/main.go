@@ -11,6 +11,7 @@ import (
 	"syscall"
 
 	"github.com/spf13/cobra"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/tools/clientcmd"
 	"k8s.io/klog/v2"
 
@@ -29,7 +30,7 @@ func main() {
 }
 
 func command() *cobra.Command {
-	o := agent.Options{Host: metrics.Host{Proc: "/proc", Sys: "/sys"}}
+	o := agent.Options{PodUID: types.UID(os.Getenv("POD_UID")), Host: metrics.Host{Proc: "/proc", Sys: "/sys"}}
 	loading := clientcmd.NewDefaultClientConfigLoadingRules()
 	var logLevel string
 	cmd := &cobra.Command{

@@ -56,6 +56,10 @@ spec:
               valueFrom:
                 fieldRef:
                   fieldPath: spec.nodeName
+            - name: POD_UID
+              valueFrom:
+                fieldRef:
+                  fieldPath: metadata.uid
             # The loop is one goroutine; a P for each of the node's CPUs only costs memory.
             - name: GOMAXPROCS
               value: "2"

@@ -1,0 +1,87 @@
+package agent
+
+import (
+	"math"
+	"testing"
+	"time"
+
+	"k8s.io/utils/cpuset"
+
+	"github.com/headroom-dev/headroom/api"
+	"github.com/headroom-dev/headroom/metrics"
+	"github.com/headroom-dev/headroom/topology"
+)
+
+// reportAt is from a node with 2 CPUs.
+func reportAt(second int, used api.Millicores) *report {
+	return &report{snapshots: []*metrics.Snapshot{{
+		Time: time.Unix(1_800_000_000+int64(second), 0), Topology: topology.Topology{CPUs: cpuset.New(0, 1)},
+		Node: metrics.Reading{CPU: metrics.Some(used)},
+	}}}
+}
+
+// publications lists the seconds at which reports go out.
+func publications(seconds int, at func(second int) *report, succeed bool) (times []int) {
+	var s schedule
+	for second := range seconds {
+		if r := at(second); s.due(r) {
+			s.tried(r, succeed)
+			times = append(times, second)
+		}
+	}
+	return times
+}
+
+func TestQuietNodeReportsAboutOnceAMinute(t *testing.T) {
+	times := publications(3600, func(second int) *report {
+		r := reportAt(second, api.Millicores(500+second%7*10))
+		r.features = []api.Feature{{Reason: "limited to " + api.Millicores(second).String()}}
+		return r
+	}, true)
+	gaps := map[int]bool{}
+	for i := 1; i < len(times); i++ {
+		gaps[times[i]-times[i-1]] = true
+		if gap := times[i] - times[i-1]; gap < 54 || gap > 66 {
+			t.Errorf("a gap of %d s", gap)
+		}
+	}
+	if len(gaps) < 3 {
+		t.Errorf("the gaps have no jitter: %v", times)
+	}
+}
+
+func TestRealChangesGoOutWithinSeconds(t *testing.T) {
+	for name, change := range map[string]func(*report){
+		"load":    func(r *report) { r.snapshot().Node.CPU.Value += 150 },
+		"a pod":   func(r *report) { r.snapshot().Pods = []metrics.PodSample{{Pod: &metrics.Pod{}}} },
+		"a state": func(r *report) { r.features = []api.Feature{{State: api.StateFailing}} },
+		"config":  func(r *report) { r.config.Error = "bad" },
+	} {
+		times := publications(30, func(second int) *report {
+			r := reportAt(second, 500)
+			if second >= 1 {
+				change(r)
+			}
+			return r
+		}, true)
+		if len(times) != 2 || times[1] > 5 {
+			t.Errorf("a change of %s at 1 s was published at %v", name, times)
+		}
+	}
+}
+
+func TestFailedPublishingBacksOff(t *testing.T) {
+	if times := publications(300, func(second int) *report { return reportAt(second, 500) }, false); len(times) < 12 || len(times) > 25 {
+		t.Errorf("it tried at %v", times)
+	}
+}
+
+// With the histogram's 0.5%, this keeps published figures within 2%.
+func TestQuantitiesRoundByUnderOnePercent(t *testing.T) {
+	for value := 0.1; value < 1e7; value *= 1.037 {
+		cpu, memory := cpuQuantity(api.Millicores(value)), memoryQuantity(api.Bytes(value*1e6))
+		if math.Abs(cpu.AsApproximateFloat64()*1000/value-1) > 0.01 || math.Abs(memory.AsApproximateFloat64()/1e6/value-1) > 0.01 {
+			t.Fatalf("%v became %v and %v", value, &cpu, &memory)
+		}
+	}
+}

@@ -1,0 +1,45 @@
+package api
+
+import (
+	"fmt"
+	"strings"
+	"testing"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+)
+
+func TestClassOf(t *testing.T) {
+	type meta = metav1.ObjectMeta
+	is := func(class string) map[string]string { return map[string]string{ClassKey: class} }
+	for _, c := range []struct {
+		name           string
+		pod, namespace meta
+		want           Class
+		mistake        string
+	}{
+		{name: "unmarked", want: ClassNone},
+		{name: "annotation", pod: meta{Annotations: is(" Batch ")}, want: ClassBatch},
+		{name: "label", pod: meta{Labels: is("latency")}, want: ClassLatency},
+		{name: "annotation before label", pod: meta{Annotations: is("pinned"), Labels: is("batch")}, want: ClassPinned},
+		{name: "namespace", namespace: meta{Labels: is("batch")}, want: ClassBatch},
+		{name: "opting out", pod: meta{Labels: is("none")}, namespace: meta{Annotations: is("batch")}, want: ClassNone},
+		{
+			name: "a bad value inherits nothing", pod: meta{Annotations: is("latancy")}, namespace: meta{Labels: is("batch")},
+			want: ClassNone, mistake: "did you mean latency?",
+		},
+		{
+			name: "nor does a bad key", pod: meta{Labels: map[string]string{"headroom.dev/qoss": "latency"}}, namespace: meta{Labels: is("batch")},
+			want: ClassNone, mistake: "label headroom.dev/qoss is unknown (did you mean headroom.dev/qos?)",
+		},
+		{
+			name: "a stray key beside a good one", pod: meta{Annotations: map[string]string{ClassKey: "batch", "headroom.dev/weight": "3"}},
+			want: ClassBatch, mistake: "headroom.dev/weight is unknown",
+		},
+		{name: "bad namespace", namespace: meta{Name: "jobs", Annotations: is("")}, want: ClassNone, mistake: "namespace jobs: annotation"},
+	} {
+		got, err := ClassOf(&c.pod, &c.namespace)
+		if got != c.want || (err == nil) != (c.mistake == "") || !strings.Contains(fmt.Sprint(err), c.mistake) {
+			t.Errorf("%s: got %s, %v", c.name, got, err)
+		}
+	}
+}

@@ -1,0 +1,116 @@
+package qos
+
+import (
+	"testing"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/utils/cpuset"
+
+	"github.com/headroom-dev/headroom/api"
+	"github.com/headroom-dev/headroom/cgroup"
+	"github.com/headroom-dev/headroom/metrics"
+	"github.com/headroom-dev/headroom/topology"
+)
+
+const tick = 100 * time.Millisecond
+
+// node closes the loop around the policies: a service takes the CPU that it
+// wants, and one greedy batch pod takes what is left, within its limits.
+type node struct {
+	t        *testing.T
+	snapshot metrics.Snapshot
+	settings api.Settings
+	state    State
+	decision *Decision
+	ticks    int
+
+	service    api.Millicores
+	serviceCPU int
+	throttled  bool
+	// waits gives the service's waiting beside an amount of batch work.
+	waits func(batch api.Millicores) api.Percent
+	// batch is the batch pod's use in the last tick, and second the sums for this second.
+	batch  api.Millicores
+	second struct {
+		service, batch api.Millicores
+		waits          api.Percent
+	}
+}
+
+func layout(version cgroup.Version) cgroup.Layout {
+	return cgroup.Layout{Version: version, Pods: "/kubepods", HasIdle: true}
+}
+
+func pod(name string, class api.Class, qos corev1.PodQOSClass, request api.Millicores) metrics.PodSample {
+	p := &metrics.Pod{Owner: cgroup.Owner{UID: types.UID(name), Name: name}, Key: cgroup.PodKey{UID: name, QoS: qos}, Class: class, Request: request}
+	return metrics.PodSample{Pod: p, Cgroup: layout(cgroup.V2).Pod(p.Key)}
+}
+
+func newNode(t *testing.T, cores, threads int) *node {
+	t.Helper()
+	n := &node{t: t, settings: api.DefaultSettings(), waits: func(api.Millicores) api.Percent { return 0 }}
+	var shape topology.Topology
+	for core := range cores {
+		// Siblings are numbered far apart, as on most servers.
+		var cpus []int
+		for thread := range threads {
+			cpus = append(cpus, core+thread*cores)
+		}
+		shape.Cores, shape.CPUs = append(shape.Cores, cpuset.New(cpus...)), shape.CPUs.Union(cpuset.New(cpus...))
+	}
+	n.snapshot = metrics.Snapshot{
+		Time: time.Unix(1000, 0), Layout: layout(cgroup.V2), Topology: shape, CPUSets: metrics.CPUSets{Usable: shape.CPUs},
+		Pods: []metrics.PodSample{pod("service", api.ClassLatency, corev1.PodQOSBurstable, 1000), pod("batch", api.ClassBatch, corev1.PodQOSBurstable, 900)},
+	}
+	return n
+}
+
+func (n *node) quota() (total api.Millicores) {
+	for _, amount := range n.state.quotas {
+		total += amount
+	}
+	return total
+}
+
+func (n *node) cpus() cpuset.CPUSet {
+	set, _ := cpuset.Parse(n.state.kept.CPUs)
+	return set
+}
+
+func (n *node) run(d time.Duration) {
+	for range d / tick {
+		s := &n.snapshot
+		n.batch = s.Topology.Capacity() - n.service
+		if quota := n.quota(); quota > 0 && !n.decision.Plan.Observe {
+			n.batch = min(n.batch, quota)
+		}
+		if cpus := n.cpus(); !cpus.IsEmpty() && !n.decision.Plan.Observe {
+			n.batch = min(n.batch, topology.Capacity(cpus))
+		}
+		waits := n.waits(n.batch)
+		n.second.service, n.second.batch, n.second.waits = n.second.service+n.service, n.second.batch+n.batch, n.second.waits+waits
+
+		n.ticks++
+		s.Time, s.Full = s.Time.Add(tick), n.ticks%10 == 0
+		service, batch := &s.Pods[0], &s.Pods[1]
+		service.Recent = metrics.Recent{Span: tick, CPU: n.service, Waited: metrics.Some(tick * time.Duration(waits) / 100), Throttled: n.throttled}
+		batch.Recent, s.NodeRecent = metrics.Recent{Span: tick, CPU: n.batch}, metrics.Recent{Span: tick, CPU: n.service + n.batch}
+		if s.Full {
+			service.CPU, batch.CPU = metrics.Some(n.second.service/10), metrics.Some(n.second.batch/10)
+			service.CPUPressure, batch.Throttled = metrics.Some(n.second.waits/10), metrics.Some[api.Percent](100)
+			s.Node.CPU = metrics.Some(service.CPU.Value + batch.CPU.Value)
+			s.ProtectedLoad = []metrics.CPULoad{{CPU: n.serviceCPU, Used: n.service}}
+			n.second.service, n.second.batch, n.second.waits = 0, 0, 0
+		}
+		n.decision, n.state = Decide(s, n.settings, n.state)
+	}
+}
+
+func (n *node) expectBatch(low, high api.Millicores, when string) {
+	n.t.Helper()
+	if n.batch < low || n.batch > high {
+		n.t.Errorf("%s, batch work uses %v, not %v to %v (quota %v, CPUs %v)", when, n.batch, low, high, n.quota(), n.cpus())
+	}
+}

@@ -1,0 +1,213 @@
+package qos
+
+import (
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/headroom-dev/headroom/api"
+	"github.com/headroom-dev/headroom/cgroup"
+	"github.com/headroom-dev/headroom/metrics"
+)
+
+func always(p api.Percent) func(api.Millicores) api.Percent {
+	return func(api.Millicores) api.Percent { return p }
+}
+
+// hurtAbove is a service that starves while batch work uses more than an amount.
+func hurtAbove(amount api.Millicores) func(api.Millicores) api.Percent {
+	return func(batch api.Millicores) api.Percent {
+		if batch > amount {
+			return 100
+		}
+		return 2
+	}
+}
+
+func TestNoLimitWithoutEvidence(t *testing.T) {
+	for name, disturb := range map[string]func(*node){
+		"a little waiting": func(n *node) { n.waits = always(15) },
+		"a blip": func(n *node) {
+			n.waits = always(100)
+			n.run(200 * time.Millisecond)
+			n.waits = always(3)
+		},
+		"its own limit":       func(n *node) { n.waits, n.throttled = always(80), true },
+		"the agent's waiting": func(n *node) { n.waits, n.snapshot.Pods[0].Self = always(80), true },
+		"feedback turned off": func(n *node) { n.waits, n.settings.CPU.Suppress.WaitPercent = always(100), 100 },
+	} {
+		n := newNode(t, 2, 1)
+		n.service = 600
+		n.run(2 * time.Second)
+		disturb(n)
+		for range 100 {
+			n.run(tick)
+			n.expectBatch(1400, 1400, "with "+name)
+		}
+	}
+}
+
+func TestFeedbackCutsFastAndReturnsGently(t *testing.T) {
+	n := newNode(t, 2, 1)
+	n.service = 600
+	n.run(2 * time.Second)
+	n.waits = hurtAbove(400)
+	n.run(time.Second)
+	n.expectBatch(100, 400, "a second into the interference")
+	if reason := n.decision.Features[1].Reason; !strings.Contains(reason, "service waited 100% of the time; threshold 20%") {
+		t.Errorf("the reason is %q", reason)
+	}
+
+	hurt := 0
+	for range 600 {
+		if n.run(tick); n.batch > 400 {
+			hurt++
+		}
+	}
+	if hurt > 60 {
+		t.Errorf("probing hurt the service in %d of 600 ticks", hurt)
+	}
+
+	n.waits = always(2)
+	for range 25 {
+		before := n.batch
+		n.run(time.Second)
+		n.expectBatch(before, before+100, "while relaxing")
+	}
+	if n.quota() != 0 {
+		t.Errorf("the quota is still %v", n.quota())
+	}
+}
+
+func TestWaitingThatCutsCannotCure(t *testing.T) {
+	n := newNode(t, 2, 1)
+	n.service, n.waits = 600, always(60)
+	lowest := api.Millicores(2000)
+	for range 400 {
+		n.run(tick)
+		lowest = min(lowest, n.batch)
+	}
+	if lowest < 100 || lowest > 200 {
+		t.Errorf("batch work went down to %v; its floor is 100m", lowest)
+	}
+	n.expectBatch(1400, 1400, "once the waiting is known to be the service's own")
+}
+
+func TestCeilingHoldsOnEveryShape(t *testing.T) {
+	for _, shape := range [][2]int{{2, 1}, {4, 1}, {4, 2}, {64, 1}, {48, 2}} {
+		for _, method := range []api.Method{api.MethodAuto, api.MethodQuota, api.MethodCPUSet} {
+			n := newNode(t, shape[0], shape[1])
+			capacity := n.snapshot.Topology.Capacity()
+			n.settings.CPU.Suppress.ThresholdPercent, n.settings.CPU.Suppress.Method = 65, method
+			n.service = capacity * 0.15
+			n.run(3 * time.Second)
+			low := capacity * 0.47
+			if method == api.MethodCPUSet {
+				low -= api.Millicores(1000 * shape[1])
+			}
+			n.expectBatch(low, capacity*0.5, string(method)+" under steady load")
+			if confined, want := !n.cpus().IsEmpty(), method == api.MethodCPUSet || method == api.MethodAuto && shape[0] >= 4; confined != want {
+				t.Errorf("%s on %v: the CPUs are %q", method, shape, n.cpus())
+			}
+
+			// The step comes just before a full pass, whose second hardly shows it.
+			n.run(800 * time.Millisecond)
+			n.service = capacity * 0.65
+			n.run(tick)
+			for range 20 {
+				n.run(tick)
+				n.expectBatch(capacity*0.01, capacity*0.05, string(method)+" after a step")
+			}
+		}
+	}
+}
+
+func TestSteadyCeilingIsNotRewritten(t *testing.T) {
+	n := newNode(t, 2, 1)
+	n.service, n.settings.CPU.Suppress.ThresholdPercent = 600, 65
+	n.run(2 * time.Second)
+	for i := range 10 {
+		n.service = 570 + api.Millicores(i%3)*30
+		if n.run(time.Second); n.quota() != 700 {
+			t.Fatalf("jitter moved the quota to %v", n.quota())
+		}
+	}
+}
+
+func TestWholeCoresAwayFromTheService(t *testing.T) {
+	n := newNode(t, 4, 2)
+	expect := func(cpus, when string) {
+		t.Helper()
+		if n.cpus().String() != cpus || n.quota() != 0 {
+			t.Errorf("%s, batch work has CPUs %q and quota %v, not %q", when, n.cpus(), n.quota(), cpus)
+		}
+	}
+	n.service = 50
+	n.run(2 * time.Second)
+	expect("", "beside an idle service")
+	n.service, n.serviceCPU = 700, 7
+	n.run(time.Second)
+	expect("0-2,4-6", "beside a service on CPU 7")
+	n.serviceCPU = 1
+	n.run(5 * time.Second)
+	expect("0,2-4,6-7", "once the service has moved to CPU 1")
+	n.service = 7000
+	n.run(time.Second)
+	expect("2,6", "beside a service that wants every core")
+	n.service = 0
+	n.run(3 * time.Second)
+	expect("2,6", "just after the peak")
+	n.run(2 * time.Minute)
+	expect("", "long after the peak")
+
+	n.service, n.snapshot.CPUSets.Obstacle = 700, "the policy is static"
+	n.run(time.Second)
+	expect("", "under a static CPU manager")
+	if reason := n.decision.Features[1].Reason; !strings.Contains(reason, "the policy is static") {
+		t.Errorf("the reason is %q", reason)
+	}
+}
+
+func TestLimitsOutliveARestartButNotObserveMode(t *testing.T) {
+	n := newNode(t, 2, 1)
+	n.service, n.waits = 600, hurtAbove(400)
+	n.run(2 * time.Second)
+	quota := n.quota()
+	n.state, n.snapshot.Node.CPU = Resume(n.state.Kept()), metrics.Maybe[api.Millicores]{}
+	n.run(tick)
+	if !slices.Contains(n.decision.Plan.Hold, api.FeatureCPUSuppress) {
+		t.Error("with no reading, the limits are not held")
+	}
+	n.run(time.Second)
+	if n.quota() == 0 || n.quota() > quota+100 {
+		t.Errorf("a restart moved the quota from %v to %v", quota, n.quota())
+	}
+
+	n.settings.Mode = api.ModeObserve
+	n.run(2 * time.Second)
+	if n.quota() != 100 || n.state.Kept() != (Kept{}) || n.decision.Features[1].State != api.StateObserving {
+		t.Errorf("observing gave %+v", n.state)
+	}
+	n.settings.Mode, n.waits = api.ModeEnforce, always(0)
+	if n.run(tick); n.quota() != 0 {
+		t.Errorf("an observed quota of %v was enforced", n.quota())
+	}
+}
+
+func TestV1KeepsQuotasOffAPodWithLimits(t *testing.T) {
+	limited := pod("limited", api.ClassBatch, corev1.PodQOSBurstable, 100)
+	limited.Limited = true
+	idle := metrics.ContainerSample{Cgroup: "/idle", CPU: metrics.Some[api.Millicores](0)}
+	limited.Running = []metrics.ContainerSample{idle, {Cgroup: "/busy"}}
+	for version, want := range map[cgroup.Version][]quota{
+		cgroup.V1: {{"/idle", limited.Owner, 10}, {"/busy", limited.Owner, 490}},
+		cgroup.V2: {{limited.Cgroup, limited.Owner, 500}},
+	} {
+		if got := divide(layout(version), 500, []*metrics.PodSample{&limited}); !slices.Equal(got, want) {
+			t.Errorf("v%d: got %v", version, got)
+		}
+	}
+}
