@@ -27,9 +27,10 @@ unit: ## Run the tests that need no lab
 e2e: lab-programs ## Run the end-to-end tests on both lab nodes; RUN=REGEXP picks some
 ifeq ($(ROOT),0)
 	go test -count=1 -v -timeout 45m -run '$(RUN)' -exec '$(LAB) run -guest $(if $(LOGS),-logs $(abspath $(LOGS)))' ./test/e2e
+	HEADROOM_TEST_LAB=$(CURDIR)/bin/lab go test -count=1 -v -timeout 30m -run '$(RUN)' ./test/lab
 else
 	@echo "SKIPPED: the lab needs root, so these end-to-end tests did not run:"
-	@go test -list . ./test/e2e | sed -n 's/^Test/  Test/p'
+	@go test -list . ./test/e2e ./test/lab | sed -n 's/^Test/  Test/p'
 	@[ -z "$(REQUIRE_LAB)" ] || { echo "REQUIRE_LAB is set, so that is a failure"; exit 1; }
 endif
 

@@ -19,6 +19,10 @@ const (
 	span = 10 * time.Second
 	// settle keeps the work of changing condition out of the next window.
 	settle = 2 * time.Second
+	// A window in which the hypervisor withheld more than maxStolen of the CPU
+	// measures the hypervisor. It is taken again, whatever its condition or result.
+	maxStolen api.Percent = 0.3
+	maxTakes              = 12
 	// agentLabel on the node lets the DaemonSet run there.
 	agentLabel = "agent"
 )
@@ -39,13 +43,13 @@ type pair struct {
 
 // window is one measurement.
 type window struct {
-	p99   time.Duration
-	batch api.Millicores
-	busy  api.Percent
+	p99          time.Duration
+	batch        api.Millicores
+	busy, stolen api.Percent
 }
 
 func (w window) String() string {
-	return fmt.Sprintf("p99 %.2f ms, batch %v, node %.1f%% busy", w.p99.Seconds()*1000, w.batch, float64(w.busy))
+	return fmt.Sprintf("p99 %.2f ms, batch %v, node %.1f%% busy, %.2f%% stolen", w.p99.Seconds()*1000, w.batch, float64(w.busy), float64(w.stolen))
 }
 
 func (b *bench) cpu(millicores int) string {
@@ -59,9 +63,9 @@ func (b *bench) cpu(millicores int) string {
 func (b *bench) start(ctx context.Context, c colocation) (pair, error) {
 	service := cluster.Workload{
 		Name: "service", Class: api.ClassLatency, Request: b.cpu(c.serviceRequest), Limit: b.cpu(c.serviceLimit),
-		Args: []string{fmt.Sprintf("-serve=%d", 2*b.scale), fmt.Sprintf("-spare=%d", b.scale)},
+		Args: []string{fmt.Sprintf("-serve=%d", 2*b.scale)},
 	}
-	batch := cluster.Workload{Name: "batch", Class: api.ClassBatch, Request: b.cpu(c.batchRequest), Args: []string{fmt.Sprintf("-spare=%d", 4*b.scale)}}
+	batch := cluster.Workload{Name: "batch", Class: api.ClassBatch, Request: b.cpu(c.batchRequest), Args: []string{"-spin=0"}}
 	pods, err := b.node.Start(ctx, service.Manifest(b.node), batch.Manifest(b.node))
 	if err != nil {
 		return pair{}, err
@@ -79,6 +83,15 @@ func (b *bench) measure(ctx context.Context, p pair, batchThreads int) (w window
 		return w, err
 	}
 	time.Sleep(settle)
+	for take := 1; ; take++ {
+		if w, err = b.takeWindow(ctx, p); err != nil || w.stolen <= maxStolen || take == maxTakes {
+			return w, err
+		}
+		progress("  (again, since the hypervisor interfered: %v)", w)
+	}
+}
+
+func (b *bench) takeWindow(ctx context.Context, p pair) (w window, err error) {
 	before, err := machineTimes()
 	if err != nil {
 		return w, err
@@ -91,12 +104,13 @@ func (b *bench) measure(ctx context.Context, p pair, batchThreads int) (w window
 	if err != nil {
 		return w, err
 	}
-	w.batch, w.busy = use[0], api.Percent(100*(after.busy-before.busy)/(after.all-before.all))
+	share := func(seconds float64) api.Percent { return api.Percent(100 * seconds / (after.all - before.all)) }
+	w.batch, w.busy, w.stolen = use[0], share(after.busy-before.busy), share(after.stolen-before.stolen)
 	w.p99, err = p.service.P99(ctx)
 	return w, err
 }
 
-type times struct{ busy, all float64 }
+type times struct{ busy, stolen, all float64 }
 
 // machineTimes is from /proc/stat, which the agent does not use.
 func machineTimes() (times, error) {
@@ -107,7 +121,7 @@ func machineTimes() (times, error) {
 	stat, err := proc.Stat()
 	t := stat.CPUTotal
 	busy := t.User + t.Nice + t.System + t.IRQ + t.SoftIRQ
-	return times{busy, busy + t.Idle + t.Iowait + t.Steal}, err
+	return times{busy, t.Steal, busy + t.Idle + t.Iowait + t.Steal}, err
 }
 
 // startAgent lets the DaemonSet onto the node, and waits for its first report.
@@ -150,5 +164,5 @@ func median(windows []window) window {
 	for _, w := range windows {
 		p99s, batch, busy = append(p99s, w.p99), append(batch, w.batch), append(busy, w.busy)
 	}
-	return window{medianOf(p99s), medianOf(batch), medianOf(busy)}
+	return window{p99: medianOf(p99s), batch: medianOf(batch), busy: medianOf(busy)}
 }

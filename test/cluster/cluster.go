@@ -38,6 +38,7 @@ type Cluster struct {
 	// Source is the root of the checkout.
 	Source string
 	client *rest.RESTClient
+	shells shells
 }
 
 // Connect reaches only the lab's API server, never the caller's own cluster.
@@ -53,7 +54,7 @@ func Connect() (*Cluster, error) {
 	config.QPS, config.Timeout = -1, time.Minute
 	config.NegotiatedSerializer = serializer.NewCodecFactory(runtime.NewScheme()).WithoutConversion()
 	client, err := rest.UnversionedRESTClientFor(config)
-	return &Cluster{Source: os.Getenv("HEADROOM_SOURCE"), client: client}, err
+	return &Cluster{Source: os.Getenv("HEADROOM_SOURCE"), client: client, shells: make(shells, 2)}, err
 }
 
 // Get reads the JSON at an API path, which may have a query.
@@ -162,6 +163,6 @@ func Await(ctx context.Context, check func() error) error {
 		if time.Now().After(deadline) {
 			return fmt.Errorf("after %v: %w", patience, err)
 		}
-		time.Sleep(250 * time.Millisecond)
+		time.Sleep(500 * time.Millisecond)
 	}
 }

@@ -2,19 +2,13 @@ package cluster
 
 import (
 	"context"
-	"errors"
 	"fmt"
-	"io"
-	"net"
 	"strings"
-	"time"
 
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/headroom-dev/headroom/api"
 )
-
-const guestShell = "10.77.0.2:2323"
 
 // Node is one of the lab's nodes.
 type Node struct {
@@ -46,22 +40,7 @@ func (n *Node) Sh(ctx context.Context, script string) (string, error) {
 	if !n.Guest() {
 		return Run(ctx, "bash", "-euc", script)
 	}
-	conn, err := new(net.Dialer).DialContext(ctx, "tcp", guestShell)
-	if err != nil {
-		return "", err
-	}
-	defer func() { _ = conn.Close() }()
-	_, sendErr := fmt.Fprintf(conn, "(set -eu\n%s\n) </dev/null; echo \"exit=$?\"; exit\n", script)
-	deadlineErr := conn.SetDeadline(time.Now().Add(2 * patience))
-	reply, err := io.ReadAll(conn)
-	if err := errors.Join(sendErr, deadlineErr, err); err != nil {
-		return "", err
-	}
-	out, ok := strings.CutSuffix(string(reply), "exit=0\n")
-	if !ok {
-		return "", fmt.Errorf("on the guest: %s: %s", script, reply)
-	}
-	return strings.TrimSpace(out), nil
+	return n.cluster.shells.run(ctx, script)
 }
 
 // Either picks by the node's cgroup version.

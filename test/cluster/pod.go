@@ -11,6 +11,7 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
@@ -68,11 +69,16 @@ func PodPath(pod *corev1.Pod) string {
 	return "/api/v1/namespaces/" + pod.Namespace + "/pods/" + pod.Name
 }
 
-// Start creates pods, and waits until all of them run.
+// Start creates those of the pods that do not exist, and waits until all of them run.
 func (n *Node) Start(ctx context.Context, manifests ...*corev1.Pod) ([]*Pod, error) {
 	for _, m := range manifests {
 		// A new namespace takes pods only once it has its ServiceAccount.
-		if err := Await(ctx, func() error { return n.cluster.Create(ctx, "/api/v1/namespaces/"+m.Namespace+"/pods", m) }); err != nil {
+		if err := Await(ctx, func() error {
+			if err := n.cluster.Create(ctx, "/api/v1/namespaces/"+m.Namespace+"/pods", m); !apierrors.IsAlreadyExists(err) {
+				return err
+			}
+			return nil
+		}); err != nil {
 			return nil, err
 		}
 	}
@@ -112,8 +118,11 @@ func (n *Node) AwaitPod(ctx context.Context, path string) (*Pod, error) {
 func (p *Pod) Delete(ctx context.Context) error { return p.Node.cluster.Delete(ctx, PodPath(p.Pod)) }
 
 // Spin sets how many threads of the pod spin.
-func (p *Pod) Spin(ctx context.Context, threads int) error {
-	_, err := Fetch(ctx, http.MethodPost, fmt.Sprintf("http://%s:8080/spin?threads=%d", p.Status.PodIP, threads))
+func (p *Pod) Spin(ctx context.Context, threads int) error { return p.SpinOn(ctx, threads, -1) }
+
+// SpinOn binds the threads that it starts to a CPU.
+func (p *Pod) SpinOn(ctx context.Context, threads, cpu int) error {
+	_, err := Fetch(ctx, http.MethodPost, fmt.Sprintf("http://%s:8080/spin?threads=%d&cpu=%d", p.Status.PodIP, threads, cpu))
 	return err
 }
 

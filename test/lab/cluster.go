@@ -5,7 +5,6 @@ import (
 	"crypto/rand"
 	"os"
 	"os/exec"
-	"path/filepath"
 	"strings"
 )
 
@@ -26,6 +25,9 @@ func runCluster(ctx context.Context, dir string) error {
 		return err
 	}
 	if err := isolate(ctx, s); err != nil {
+		return err
+	}
+	if err := importImages(ctx); err != nil {
 		return err
 	}
 	progress("starting the control plane")
@@ -74,16 +76,22 @@ func startControlPlane(ctx context.Context) error {
 	return await(ctx, "kube-controller-manager", "kubectl", "get", "serviceaccount", "default")
 }
 
+// importImages fills containerd's folder while no node runs. The guest gets a
+// copy, which saves it a minute of emulated hashing.
+func importImages(ctx context.Context) error {
+	const script = `
+		cd ` + labDir + `
+		containerd --config=containerd.toml &
+		trap 'kill $!; wait' EXIT
+		until ctr --connect-timeout=1s version >/dev/null 2>&1; do kill -0 $!; sleep 0.1; done
+		for image in images/*; do ctr --namespace=k8s.io images import --local "$image"; done`
+	return execute(ctx, "sh", "-ec", script)
+}
+
 func startHostNode(ctx context.Context) error {
 	go supervise(ctx, "containerd", "containerd", "--config=containerd.toml")
-	images, err := filepath.Glob(labDir + "/images/*.tar")
-	if err != nil {
+	if err := await(ctx, "containerd", "ctr", "version"); err != nil {
 		return err
-	}
-	for _, image := range images {
-		if err := await(ctx, "containerd", "ctr", "--namespace=k8s.io", "images", "import", "--local", image); err != nil {
-			return err
-		}
 	}
 	go supervise(ctx, "kubelet", "kubelet", "--config=kubelet.yaml", "--kubeconfig=kubeconfig", "--node-ip=10.77.0.1")
 	return awaitNode(ctx, "host", "kubelet")

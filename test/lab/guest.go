@@ -18,13 +18,16 @@ func startGuest(ctx context.Context, s spec, token string) error {
 		return err
 	}
 	// Eight emulated CPUs must not crowd out the control plane beside them.
+	// Nehalem has no AVX, which is slower emulated than the code that it replaces.
 	go supervise(ctx, "guest", "nice", "-n", "5", "qemu-system-x86_64",
 		"-nodefaults", "-display", "none", "-serial", "stdio",
-		"-accel", "tcg,thread=multi", "-cpu", "max,vendor=GenuineIntel", "-m", "4G", "-smp", "8,sockets=2,cores=2,threads=2",
+		"-accel", "tcg,thread=multi", "-cpu", "Nehalem", "-m", "4G", "-smp", "8,sockets=2,cores=2,threads=2",
 		"-object", "memory-backend-ram,id=m0,size=2G", "-numa", "node,nodeid=0,cpus=0-3,memdev=m0",
 		"-object", "memory-backend-ram,id=m1,size=2G", "-numa", "node,nodeid=1,cpus=4-7,memdev=m1",
 		"-kernel", s.Tools.Debian+"/vmlinuz",
-		"-append", "root=/dev/nvme0n1 rootwait rw console=ttyS0 quiet mitigations=off net.ifnames=0 tsc=reliable systemd.hostname=guest",
+		"-append", "root=/dev/nvme0n1 rootwait rw console=ttyS0 quiet mitigations=off net.ifnames=0 tsc=reliable "+
+			// The guest's CPUs share a few real ones, so Go's spinning threads only slow each other.
+			"systemd.setenv=GOMAXPROCS=2",
 		"-drive", "file="+disk+",if=none,id=disk,format=raw,cache=unsafe", "-device", "nvme,serial=disk,drive=disk",
 		"-netdev", "tap,id=net,ifname=tap0,script=no,downscript=no", "-device", "virtio-net-pci,netdev=net,romfile=")
 	return nil
@@ -47,13 +50,15 @@ func buildGuestDisk(ctx context.Context, s spec, token, disk string) error {
 		root=$1 disk=$2 debian=$3 kubernetes=$4 containerd=$5 runc=$6 cni=$7
 		tar -C "$root" -xf "$debian/root.tar"
 		cp "$kubernetes/kubelet" "$containerd"/* "$runc"/* "$cni"/* "$root/usr/local/bin/"
-		cd ` + labDir + `
-		cp -r --parents images certs/apiserver.crt "$root$PWD/"
+		cp -a /var/lib/containerd "$root/var/lib/"
+		install -D -t "$root` + labDir + `/certs" ` + labDir + `/certs/apiserver.crt
 		echo guest >"$root/etc/hostname"
+		echo 127.0.0.1 localhost >"$root/etc/hosts"
 		for unit in kubelet.service shell.socket; do
 			ln -s "../$unit" "$root/etc/systemd/system/multi-user.target.wants/"
 		done
 		rm -rf "$root/etc/systemd/system/timers.target.wants"
+		ln -s /dev/null "$root/etc/systemd/system/getty.target"
 		mkfs.ext4 -q -d "$root" "$disk" 4G
 		rm -rf "$root"`
 	t := s.Tools

@@ -14,7 +14,6 @@ import (
 // image is one static program on an empty base, as the Dockerfile makes it.
 type image struct {
 	name, source string
-	env          []string
 }
 
 type imageConfig struct {
@@ -22,7 +21,6 @@ type imageConfig struct {
 	OS           string `json:"os"`
 	Config       struct {
 		Entrypoint []string
-		Env        []string
 	} `json:"config"`
 	RootFS struct {
 		Type    string   `json:"type"`
@@ -51,7 +49,7 @@ func (i image) build(ctx context.Context, s spec) error {
 	}
 
 	c := imageConfig{Architecture: runtime.GOARCH, OS: "linux"}
-	c.Config.Entrypoint, c.Config.Env = []string{"/" + i.name}, i.env
+	c.Config.Entrypoint = []string{"/" + i.name}
 	c.RootFS.Type, c.RootFS.DiffIDs = "layers", []string{fmt.Sprintf("sha256:%x", sha256.Sum256(layer))}
 	config, err := json.Marshal(c)
 	if err != nil {

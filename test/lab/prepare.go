@@ -32,7 +32,7 @@ func prepare(ctx context.Context, s *spec) error {
 	progress("building the images")
 	for _, i := range []image{
 		{name: "headroom-agent", source: "./cmd/headroom-agent"},
-		{name: "workload", source: "./test/workload", env: []string{"GODEBUG=asyncpreemptoff=1"}},
+		{name: "workload", source: "./test/workload"},
 	} {
 		if err := i.build(ctx, *s); err != nil {
 			return fmt.Errorf("building the %s image: %w", i.name, err)

@@ -10,41 +10,33 @@ import (
 	"os/signal"
 	"path/filepath"
 	"runtime"
-	"runtime/debug"
 	"syscall"
 	"time"
 )
 
 func main() {
 	var (
-		show    = flag.String("show", "", "first print the files that match this `pattern`, with $VARIABLES expanded")
+		show    = flag.String("show", "", "first print the files that match this `pattern`")
 		serve   = flag.Int("serve", 0, "number of service threads")
 		rate    = flag.Int("rate", 150, "requests a second for each service thread")
 		cost    = flag.Duration("cost", 2*time.Millisecond, "CPU time of a request")
 		spin    = flag.Int("spin", 0, "number of spinning threads")
-		spare   = flag.Int("spare", 0, "number of further spinning threads that /spin may start")
-		cpu     = flag.Int("cpu", -1, "bind the spinning threads to this CPU")
 		holdMiB = flag.Int("hold", 0, "MiB of memory to keep in use")
 	)
 	flag.Parse()
 	stop := make(chan os.Signal, 1)
 	signal.Notify(stop, syscall.SIGTERM, syscall.SIGINT)
 	if *show != "" {
-		printFiles(os.ExpandEnv(*show))
+		printFiles(*show)
 	}
-
-	// The working threads never yield to the Go runtime, so that the kernel
-	// alone schedules them. Each needs a P, and nothing may stop the world.
-	debug.SetGCPercent(-1)
-	runtime.GOMAXPROCS(*serve + *spin + *spare + 2)
 
 	held := make([]byte, *holdMiB<<20)
 	for i := 0; i < len(held); i += os.Getpagesize() {
 		held[i] = 1
 	}
 	if flag.NFlag() > 0 {
-		spinners := &spinners{cpu: *cpu, most: *spin + *spare}
-		spinners.resize(*spin)
+		spinners := new(spinners)
+		spinners.resize(*spin, anyCPU)
 		go func() { log.Fatal(listen(startService(*serve, *rate, *cost), spinners)) }()
 	}
 	<-stop

@@ -45,11 +45,9 @@ func startService(threads, rate int, cost time.Duration) []*worker {
 	return workers
 }
 
-// serve and all that it calls are nosplit, which leaves out the checks at which
-// the runtime would take the thread away every 10 ms.
-//
 //go:nosplit
 func (w *worker) serve(start int64) {
+	entersyscall()
 	for ; ; start += int64(cycle) {
 		for i, offset := range w.arrivals {
 			planned := start + offset

@@ -9,15 +9,16 @@ import (
 	"golang.org/x/sys/unix"
 )
 
+const anyCPU = -1
+
 // spinners is a set of threads that use all the CPU they get.
 type spinners struct {
-	cpu, most int
-
 	mu    sync.Mutex
 	stops []*atomic.Bool
 }
 
-func (s *spinners) resize(threads int) {
+// resize binds the threads that it adds to cpu.
+func (s *spinners) resize(threads, cpu int) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for len(s.stops) > threads {
@@ -29,9 +30,9 @@ func (s *spinners) resize(threads int) {
 		s.stops = append(s.stops, stop)
 		go func() {
 			runtime.LockOSThread()
-			if s.cpu >= 0 {
+			if cpu != anyCPU {
 				var set unix.CPUSet
-				set.Set(s.cpu)
+				set.Set(cpu)
 				if err := unix.SchedSetaffinity(0, &set); err != nil {
 					log.Fatal(err)
 				}
@@ -43,7 +44,9 @@ func (s *spinners) resize(threads int) {
 
 //go:nosplit
 func spinUntil(stop *atomic.Bool) {
+	entersyscall()
 	for !stop.Load() {
 		burn(5000)
 	}
+	exitsyscall()
 }

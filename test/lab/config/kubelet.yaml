@@ -6,6 +6,8 @@ failSwapOn: false
 oomScoreAdj: 0
 maxPods: 250
 resolvConf: ""
+# No DNS runs, but without an address the kubelet warns at every pod sync.
+clusterDNS: [10.78.0.10]
 staticPodPath: /var/lib/lab/static-pods
 volumePluginDir: /var/lib/lab/volume-plugins
 makeIPTablesUtilChains: false

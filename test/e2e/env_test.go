@@ -1,0 +1,277 @@
+package e2e
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"path"
+	"slices"
+	"strconv"
+	"strings"
+	"testing"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/headroom-dev/headroom/api"
+	"github.com/headroom-dev/headroom/test/cluster"
+)
+
+// env is one test on one node. Its helpers end the test on an error.
+type env struct {
+	*testing.T
+	ctx     context.Context
+	cluster *cluster.Cluster
+	node    *cluster.Node
+	cast
+	// restarts is how often the agent should have restarted.
+	restarts int32
+	// oldRecords is the size of the records from before the test.
+	oldRecords int
+}
+
+func (e *env) must(err error) {
+	e.Helper()
+	if err != nil {
+		e.Fatal(err)
+	}
+}
+
+func (e *env) await(check func() error) {
+	e.Helper()
+	e.must(cluster.Await(e.ctx, check))
+}
+
+// unless makes a check's error from a condition.
+func unless(ok bool, format string, args ...any) error {
+	if ok {
+		return nil
+	}
+	return fmt.Errorf(format, args...)
+}
+
+func (e *env) sh(format string, args ...any) string {
+	e.Helper()
+	out, err := e.node.Sh(e.ctx, fmt.Sprintf(format, args...))
+	e.must(err)
+	return out
+}
+
+func (e *env) kubectl(args ...string) string {
+	e.Helper()
+	out, err := cluster.Run(e.ctx, "kubectl", args...)
+	e.must(err)
+	return out
+}
+
+func (e *env) read(file string) string {
+	e.Helper()
+	return e.sh(`echo "$(<%s)"`, file)
+}
+
+func (e *env) awaitFile(file, want string) {
+	e.Helper()
+	e.await(func() error {
+		got := e.read(file)
+		return unless(got == want, "%s holds %q, not %q", file, got, want)
+	})
+}
+
+func (e *env) configure(text string) {
+	e.Helper()
+	e.must(e.node.Configure(e.ctx, text))
+}
+
+// start runs a pod of the test's own, until the test ends.
+func (e *env) start(manifest *corev1.Pod) *cluster.Pod {
+	e.Helper()
+	manifest.Name += "-" + e.node.Name
+	e.Cleanup(func() {
+		e.kubectl("delete", "pod", "--ignore-not-found", "--namespace", manifest.Namespace, manifest.Name)
+	})
+	pods, err := e.node.Start(e.ctx, manifest)
+	e.must(err)
+	return pods[0]
+}
+
+// spin makes each pod run so many threads flat out, until the test ends.
+func (e *env) spin(threads int, pods ...*cluster.Pod) { e.spinOn(-1, threads, pods...) }
+
+func (e *env) spinOn(cpu, threads int, pods ...*cluster.Pod) {
+	e.Helper()
+	for _, pod := range pods {
+		e.await(func() error { return pod.SpinOn(e.ctx, threads, cpu) })
+		if threads > 0 {
+			e.Cleanup(func() { e.spin(0, pod) })
+		}
+	}
+}
+
+// mark makes pods batch work, until the test ends.
+func (e *env) mark(pods ...*cluster.Pod) {
+	e.Helper()
+	e.annotate("batch", pods...)
+	e.Cleanup(func() { e.annotate("", pods...) })
+}
+
+func (e *env) annotate(class string, pods ...*cluster.Pod) {
+	e.Helper()
+	value := strconv.Quote(class)
+	if class == "" {
+		value = "null"
+	}
+	for _, pod := range pods {
+		e.must(e.cluster.Patch(e.ctx, cluster.PodPath(pod.Pod), `{"metadata":{"annotations":{"`+api.ClassKey+`":`+value+`}}}`))
+	}
+}
+
+// use measures the pods' CPU over three seconds.
+func (e *env) use(pods ...*cluster.Pod) []api.Millicores {
+	e.Helper()
+	cgroups := make([]string, len(pods))
+	for i, pod := range pods {
+		cgroups[i] = pod.Cgroup
+	}
+	use, err := e.node.Use(e.ctx, 3*time.Second, cgroups...)
+	e.must(err)
+	return use
+}
+
+// awaitHeld waits until pods that spin use their budget, and no more.
+func (e *env) awaitHeld(pods ...*cluster.Pod) {
+	e.Helper()
+	e.await(func() error {
+		var total api.Millicores
+		for _, use := range e.use(pods...) {
+			total += use
+		}
+		return unless(total > 0.5*e.budget() && total < 1.2*e.budget(), "batch work uses %v of %v", total, e.budget())
+	})
+}
+
+// awaitFree waits until a pod that spins uses well over the budget.
+func (e *env) awaitFree(pod *cluster.Pod) {
+	e.Helper()
+	e.await(func() error {
+		use := e.use(pod)[0]
+		return unless(use > min(2*e.budget(), 800), "%s uses only %v", pod.Name, use)
+	})
+}
+
+func (e *env) lowestWeight() string { return e.node.Either("2", "1") }
+func (e *env) noQuota() string      { return e.node.Either("-1", "max 100000") }
+
+func (e *env) awaitQuota(pod *cluster.Pod, amount api.Millicores) {
+	e.Helper()
+	e.awaitFile(e.node.QuotaFile(pod.Cgroup), fmt.Sprintf("%.0f%s", float64(amount)*100, e.node.Either("", " 100000")))
+}
+
+func parent(pod *cluster.Pod) string { return path.Dir(pod.Cgroup) }
+
+func (e *env) awaitReport(check func(api.NodeMetricStatus) error) (status api.NodeMetricStatus) {
+	e.Helper()
+	e.await(func() error {
+		report, err := e.node.Report(e.ctx)
+		if err != nil {
+			return err
+		}
+		status = report.Status
+		return check(status)
+	})
+	return status
+}
+
+func (e *env) awaitFeature(name api.FeatureName, state api.FeatureState, inReason string) {
+	e.Helper()
+	e.awaitReport(func(s api.NodeMetricStatus) error {
+		found := slices.ContainsFunc(s.Features, func(f api.Feature) bool {
+			return f.Name == name && f.State == state && strings.Contains(f.Reason, inReason)
+		})
+		return unless(found, "%s is not %s with %q: %+v", name, state, inReason, s.Features)
+	})
+}
+
+// awaitRecord waits for a decision record on a pod, made since the test began.
+func (e *env) awaitRecord(pod *cluster.Pod, action, rule string) {
+	e.Helper()
+	e.await(func() error {
+		found := slices.ContainsFunc(e.records(), func(line string) bool {
+			return strings.Contains(line, string(pod.UID)) && strings.Contains(line, `"action":"`+action+`"`) && strings.Contains(line, rule)
+		})
+		return unless(found, "%s has no %s record with %q", pod.Name, action, rule)
+	})
+}
+
+const recordsFile = "/var/lib/headroom/decisions.jsonl"
+
+func (e *env) records() []string {
+	e.Helper()
+	return strings.Split(e.sh("tail -c +%d %s 2>/dev/null || true", e.oldRecords+1, recordsFile), "\n")
+}
+
+func (e *env) awaitEvent(name, reason, inMessage string) {
+	e.Helper()
+	e.await(func() error {
+		messages, err := e.cluster.Events(e.ctx, name, reason)
+		found := slices.ContainsFunc(messages, func(m string) bool { return strings.Contains(m, inMessage) })
+		return errors.Join(err, unless(found, "%s has no %s Event with %q: %q", name, reason, inMessage, messages))
+	})
+}
+
+func (e *env) agent() corev1.Pod {
+	e.Helper()
+	agents, err := e.node.Agents(e.ctx)
+	e.must(errors.Join(err, unless(len(agents) == 1, "the node has %d agents", len(agents))))
+	return agents[0]
+}
+
+func (e *env) awaitAgent() {
+	e.Helper()
+	e.await(func() error {
+		agents, err := e.node.Agents(e.ctx)
+		ready := len(agents) == 1 && len(agents[0].Status.ContainerStatuses) == 1 && agents[0].Status.ContainerStatuses[0].Ready
+		return errors.Join(err, unless(ready, "the agent is not ready"))
+	})
+}
+
+// checkAgent fails a test during which the agent crashed or the kernel refused a write.
+func (e *env) checkAgent() {
+	e.awaitAgent()
+	if err := e.node.AgentRestarts(e.ctx, e.restarts); err != nil {
+		e.Error(err)
+	}
+	if e.Failed() {
+		e.Log(e.kubectl("logs", "--namespace", cluster.Namespace, "--tail=40", e.agent().Name))
+	}
+	for _, record := range e.records() {
+		if strings.Contains(record, `"action":"fail"`) {
+			e.Errorf("the kernel refused a write: %s", record)
+		}
+	}
+}
+
+// decisions reads the agent's own count of its records, from /metrics.
+func (e *env) decisions(policy api.FeatureName, action string) (count int) {
+	e.Helper()
+	text, err := cluster.Fetch(e.ctx, http.MethodGet, "http://"+e.agent().Status.PodIP+":9753/metrics")
+	e.must(err)
+	if _, rest, found := strings.Cut(text, fmt.Sprintf(`headroom_decisions_total{action=%q,policy=%q} `, action, policy)); found {
+		_, err = fmt.Sscan(rest, &count)
+		e.must(err)
+	}
+	return count
+}
+
+// restart ends a daemon of the node, which its supervisor then starts again.
+func (e *env) restart(daemon string) {
+	e.Helper()
+	if e.node.Guest() {
+		e.sh("systemctl restart %s", daemon)
+		return
+	}
+	pidFile := "/var/lib/lab/" + daemon + ".pid"
+	old := e.read(pidFile)
+	e.sh("kill %s", old)
+	e.await(func() error { return unless(e.read(pidFile) != old, "%s has not restarted", daemon) })
+}

@@ -1,0 +1,113 @@
+// Package e2e tests the chart and the agent on the lab's real kubelets and
+// cgroups. "make e2e" runs it inside the lab.
+package e2e
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"runtime"
+	"strconv"
+	"testing"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/headroom-dev/headroom/api"
+	"github.com/headroom-dev/headroom/test/cluster"
+)
+
+// cast is the pods that every test finds on its node, idle and unmarked, since
+// starting a pod on the guest takes half a minute. Together they request 1800m.
+type cast struct {
+	// service is Guaranteed, with 1 CPU.
+	service *cluster.Pod
+	// These are named after their QoS class. burstable requests 600m, and guaranteed 200m.
+	burstable, guaranteed, bestEffort *cluster.Pod
+	// proxy is a second BestEffort pod, which is never marked.
+	proxy *cluster.Pod
+}
+
+// shapes is a pod of each kind that the policies tell apart.
+func (c cast) shapes() []*cluster.Pod { return []*cluster.Pod{c.burstable, c.guaranteed, c.bestEffort} }
+
+func (e *env) assembleCast() {
+	e.Helper()
+	idle := []string{"-spin=0"}
+	members := []struct {
+		into **cluster.Pod
+		cluster.Workload
+	}{
+		{&e.service, cluster.Workload{Name: "service", Request: "1", Limit: "1", Args: []string{"-hold=50"}}},
+		{&e.burstable, cluster.Workload{Name: "burstable", Request: "600m", Args: idle}},
+		{&e.guaranteed, cluster.Workload{Name: "guaranteed", Request: "200m", Limit: "200m", Args: idle}},
+		{&e.bestEffort, cluster.Workload{Name: "besteffort", Args: idle}},
+		{&e.proxy, cluster.Workload{Name: "proxy", Args: idle}},
+	}
+	var manifests []*corev1.Pod
+	for _, member := range members {
+		member.Name += "-" + e.node.Name
+		manifests = append(manifests, member.Manifest(e.node))
+	}
+	pods, err := e.node.Start(e.ctx, manifests...)
+	e.must(err)
+	for i, member := range members {
+		*member.into = pods[i]
+	}
+}
+
+// budgetFor is 200m, or on a large machine, the least that the config can express.
+func budgetFor(cpus int) api.Millicores { return api.Millicores(max(200, 10*cpus)) }
+
+func (e *env) budget() api.Millicores { return budgetFor(e.node.CPUs) }
+
+// fixed gives batch work each node's budget whatever else runs: the ceiling
+// leaves it no more, and the floor no less.
+func fixed(method api.Method) string {
+	pool := func(node string, cpus int) string {
+		return fmt.Sprintf("- name: %s\n  selector: {matchLabels: {kubernetes.io/hostname: %[1]s}}\n"+
+			"  cpu: {suppress: {thresholdPercent: %[2]g, minPercent: %[2]g, method: %s}}\n", node, float64(budgetFor(cpus))/float64(10*cpus), method)
+	}
+	return "nodes:\n" + pool("host", runtime.NumCPU()) + pool("guest", 8)
+}
+
+func TestMain(m *testing.M) {
+	c, err := cluster.Connect()
+	if err == nil {
+		err = c.Install(context.Background())
+	}
+	if err != nil && !errors.Is(err, cluster.ErrNoLab) {
+		fmt.Fprintln(os.Stderr, err)
+		os.Exit(1)
+	}
+	m.Run()
+}
+
+// onBoth runs a test on each node in turn, since they share the machine's CPUs.
+func onBoth(t *testing.T, test func(*env)) {
+	t.Helper()
+	on(t, "host", test)
+	on(t, "guest", test)
+}
+
+func on(t *testing.T, node string, test func(*env)) {
+	t.Helper()
+	c, err := cluster.Connect()
+	if errors.Is(err, cluster.ErrNoLab) {
+		t.Skip(`needs the lab: run "make e2e" as root`)
+	}
+	t.Run(node, func(t *testing.T) {
+		// Clean-ups still need the context after the test's own has ended.
+		e := &env{T: t, ctx: context.WithoutCancel(t.Context()), cluster: c}
+		e.must(err)
+		e.node, err = c.Node(e.ctx, node)
+		e.must(err)
+		e.assembleCast()
+		e.awaitAgent()
+		e.restarts = e.agent().Status.ContainerStatuses[0].RestartCount
+		e.oldRecords, err = strconv.Atoi(e.sh("stat -c %%s %s 2>/dev/null || echo 0", recordsFile))
+		e.must(err)
+		t.Cleanup(e.checkAgent)
+		test(e)
+	})
+}

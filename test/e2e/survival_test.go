@@ -1,0 +1,224 @@
+package e2e
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/headroom-dev/headroom/api"
+	"github.com/headroom-dev/headroom/test/cluster"
+)
+
+// awaitLimited waits until the shapes, marked and spinning under a fixed cpuset budget, have every knob set.
+func (e *env) awaitLimited() {
+	e.Helper()
+	e.awaitFile(e.node.WeightFile(e.burstable.Cgroup), e.lowestWeight())
+	e.awaitFile(e.node.WeightFile(e.guaranteed.Cgroup), e.lowestWeight())
+	if idle := e.node.File(e.bestEffort.Cgroup, "cpu.idle"); e.sh("[ ! -e %s ] || echo found", idle) != "" {
+		e.awaitFile(idle, "1")
+	}
+	e.awaitHeld(e.shapes()...)
+	if allowed := e.allowedCPUs(e.burstable); allowed.Size() == e.node.CPUs {
+		e.Errorf("batch work may run on all of CPUs %v", allowed)
+	}
+}
+
+// The kubelet rewrites the burstable parent's weight each minute, and systemd
+// rewrites every file of every unit when it reloads.
+func TestLimitSurvivesOtherWriters(t *testing.T) {
+	// The nodes wait out their minutes together, with light loads and one configuration.
+	test := func(e *env) {
+		e.Parallel()
+		e.configure(fixed(api.MethodQuota))
+		batch := e.burstable
+		e.mark(batch)
+		e.spin(1, batch)
+		quota := e.node.QuotaFile(batch.Cgroup)
+		e.awaitQuota(batch, e.budget())
+		e.awaitFile(e.node.WeightFile(parent(batch)), e.node.Either("25", "1")) // The agent's own 25m.
+		stop := e.watchGaps(quota, e.node.WeightFile(batch.Cgroup), e.node.WeightFile(parent(batch)))
+
+		for range 2 {
+			before := e.decisions(api.FeatureCPUQoS, "repair")
+			e.await(func() error {
+				time.Sleep(time.Second) // Polling /metrics harder would load the guest.
+				return unless(e.decisions(api.FeatureCPUQoS, "repair") > before, "no pass of the kubelet has been repaired")
+			})
+		}
+		before := e.decisions(api.FeatureCPUSuppress, "repair")
+		if e.node.Guest() {
+			e.sh("systemctl daemon-reload")
+		} else {
+			e.sh("echo '%s' >%s", e.noQuota(), quota)
+		}
+		e.await(func() error {
+			return unless(e.decisions(api.FeatureCPUSuppress, "repair") > before, "the quota has not been repaired")
+		})
+		e.awaitHeld(batch)
+		gap := stop()
+		e.Logf("the longest gap was %v", gap)
+		if gap >= time.Second {
+			e.Errorf("a limit was off for %v", gap)
+		}
+	}
+	onBoth(t, test)
+}
+
+func TestKubeletRestartsWithEveryFeatureOn(t *testing.T) {
+	onBoth(t, func(e *env) {
+		e.configure(fixed(api.MethodCPUSet))
+		e.mark(e.shapes()...)
+		e.spin(1, e.shapes()...)
+		e.awaitLimited()
+
+		e.restart("kubelet")
+		identity := func() string {
+			if e.node.Guest() {
+				return e.sh("systemctl show kubelet --property=MainPID")
+			}
+			return e.read("/var/lib/lab/kubelet.pid")
+		}
+		restarted := identity()
+		// A kubelet that has run a new pod has passed its start-up, where a refused write is fatal.
+		late := e.start(cluster.Workload{Name: "late", Class: api.ClassBatch, Request: "100m"}.Manifest(e.node))
+		e.awaitFile(e.node.WeightFile(late.Cgroup), e.lowestWeight())
+		e.awaitLimited()
+		if now := identity(); now != restarted {
+			e.Errorf("the kubelet exited after its restart: %s, then %s", restarted, now)
+		}
+		for _, pod := range e.shapes() {
+			if now := e.pod(pod); now.Status.Phase != corev1.PodRunning || now.Status.ContainerStatuses[0].RestartCount != 0 {
+				e.Errorf("%s did not run on undisturbed: %+v", pod.Name, now.Status)
+			}
+		}
+	})
+}
+
+func (e *env) pod(pod *cluster.Pod) *corev1.Pod {
+	e.Helper()
+	now, err := cluster.Get[corev1.Pod](e.ctx, e.cluster, cluster.PodPath(pod.Pod))
+	e.must(err)
+	return now
+}
+
+// killProcess ends a container's first process outright.
+func (e *env) killProcess(pod *corev1.Pod) {
+	e.Helper()
+	_, id, _ := strings.Cut(pod.Status.ContainerStatuses[0].ContainerID, "://")
+	e.sh("kill -9 $(</run/containerd/io.containerd.runtime.v2.task/k8s.io/%s/init.pid)", id)
+}
+
+func TestLimitedPodResizesAndRestarts(t *testing.T) {
+	onBoth(t, func(e *env) {
+		e.configure(fixed(api.MethodCPUSet))
+		batch := e.start(cluster.Workload{Name: "resized", Class: api.ClassBatch, Args: []string{"-spin=1"}, Request: "100m", Limit: "800m"}.Manifest(e.node))
+		e.awaitHeld(batch)
+
+		for _, limit := range []string{"900m", "500m"} {
+			resize := fmt.Sprintf(`{"spec":{"containers":[{"name":"main","resources":{"requests":{"cpu":"150m"},"limits":{"cpu":%q}}}]}}`, limit)
+			e.must(e.cluster.Patch(e.ctx, cluster.PodPath(batch.Pod)+"/resize", resize))
+			e.await(func() error {
+				status := e.pod(batch).Status
+				// The kubelet reads a limit back from the runtime's spec, not from the cgroup.
+				granted := status.ContainerStatuses[0].Resources.Limits.Cpu().String()
+				return unless(granted == limit, "the limit is %s, not %s: %+v", granted, limit, status.Conditions)
+			})
+		}
+		e.killProcess(e.pod(batch))
+		e.await(func() error {
+			status := e.pod(batch).Status.ContainerStatuses[0]
+			return unless(status.RestartCount == 1 && status.Ready, "the container has not restarted: %+v", status)
+		})
+		e.awaitHeld(batch)
+
+		// What comes back is the size that the pod has now.
+		e.annotate("", batch)
+		e.awaitQuota(batch, 500)
+		e.awaitFile(e.node.WeightFile(batch.Cgroup), e.node.Either("153", "6"))
+		e.await(func() error {
+			use := e.use(batch)[0]
+			return unless(use > 300 && use < 550, "with a limit of 500m the pod uses %v", use)
+		})
+	})
+}
+
+func TestOffMeansRestored(t *testing.T) {
+	onBoth(t, func(e *env) {
+		e.configure(fixed(api.MethodCPUSet))
+		stock := e.cpuFiles()
+
+		e.mark(e.shapes()...)
+		e.spin(1, e.shapes()...)
+		e.awaitLimited()
+		e.spin(0, e.guaranteed, e.bestEffort)
+		e.annotate("", e.shapes()...)
+		e.awaitFiles(stock)
+		e.awaitFree(e.burstable)
+
+		e.annotate("batch", e.shapes()...)
+		e.awaitLimited()
+		e.configure("mode: observe\n" + fixed(api.MethodCPUSet))
+		e.awaitRecord(e.burstable, "would-set", "the node's CPU use has a ceiling")
+		e.awaitFeature(api.FeatureCPUSuppress, api.StateObserving, "batch work is limited to")
+		e.awaitFree(e.burstable)
+		if now := e.cpuFiles(); !slices.Equal(now, stock) {
+			e.Errorf("observe mode left files changed:\n%s", only(now, stock))
+		}
+	})
+}
+
+func TestKillLosesNothing(t *testing.T) {
+	onBoth(t, func(e *env) {
+		e.configure("mode: observe")
+		// The agent's own cgroup changes with its container.
+		agentUID := strings.ReplaceAll(string(e.agent().UID), "-", "")
+		others := func() []string {
+			return slices.DeleteFunc(e.cpuFiles(), func(line string) bool {
+				return strings.Contains(strings.NewReplacer("-", "", "_", "").Replace(line), agentUID)
+			})
+		}
+		stock := others()
+		e.mark(e.shapes()...)
+		e.configure(fixed(api.MethodCPUSet))
+		e.spin(1, e.burstable)
+		e.awaitLimited()
+
+		// From here on, only the state folder knows the configuration in force.
+		_, err := e.cluster.SetConfig(e.ctx, "cpu:\n  suppress:\n    treshold: 65\n")
+		e.must(err)
+		before := e.awaitReport(func(s api.NodeMetricStatus) error { return unless(s.Config.Error != "", "no error is reported") })
+		records := strings.Join(e.records(), "\n")
+		quota := e.node.QuotaFile(e.burstable.Cgroup)
+		stop := e.watchGaps(e.node.WeightFile(e.burstable.Cgroup), e.node.File(e.burstable.Cgroup, "cpuset.cpus"))
+
+		e.killProcess(new(e.agent()))
+		e.restarts++
+		if got := e.read(quota); got == e.noQuota() {
+			e.Error("the quota went with the agent")
+		}
+		e.await(func() error { return e.node.AgentRestarts(e.ctx, e.restarts) })
+		started := e.agent().Status.ContainerStatuses[0].State.Running.StartedAt
+		after := e.awaitReport(func(s api.NodeMetricStatus) error {
+			return unless(s.UpdateTime.After(started.Time), "the new agent has not reported")
+		})
+		e.awaitLimited()
+		day := func(s api.NodeMetricStatus) api.Window { return s.Node.Windows[2] }
+		e.must(errors.Join(
+			unless(stop() == 0, "a limit lapsed during the restart"),
+			unless(e.decisions(api.FeatureCPUSuppress, "release") == 0, "the new agent released a limit"),
+			unless(after.Config == before.Config, "the configuration went from %+v to %+v", before.Config, after.Config),
+			unless(day(after).Samples >= day(before).Samples, "the history went from %d samples to %d", day(before).Samples, day(after).Samples),
+			unless(strings.HasPrefix(strings.Join(e.records(), "\n"), records), "decision records were lost"),
+		))
+
+		e.configure("mode: observe")
+		if now := others(); !slices.Equal(now, stock) {
+			e.Errorf("the new agent did not restore:\n%s", only(now, stock))
+		}
+	})
+}
