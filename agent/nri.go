@@ -79,7 +79,7 @@ func (n *nriPlugin) run(ctx context.Context) {
 		return
 	}
 	for ok := true; ok; ok = sleep(ctx, nriRetryInterval) {
-		const fallback = "; new batch pods are limited within a second of starting"
+		const fallback = "; new batch pods are limited a moment after they start"
 		switch err := n.serve(ctx); {
 		case ctx.Err() != nil:
 		case errors.Is(err, fs.ErrNotExist), errors.Is(err, syscall.ECONNREFUSED):

@@ -59,6 +59,7 @@ func trimPod(p *corev1.Pod) runtime.Object {
 	for _, c := range p.Spec.EphemeralContainers {
 		pod.Containers = append(pod.Containers, metrics.ContainerSpec{Name: c.Name, ID: containerID(statusOf(statuses, c.Name))})
 	}
+	pod.Starting = !slices.ContainsFunc(pod.Containers, func(c metrics.ContainerSpec) bool { return c.ID != "" })
 	pod.Request = cpu(resourcehelper.PodRequests(granted, resourcehelper.PodResourcesOptions{}))
 	if allLimited || p.Spec.Resources != nil && cpu(p.Spec.Resources.Limits) > 0 {
 		pod.Limit, pod.Limited = cpu(resourcehelper.PodLimits(granted, resourcehelper.PodResourcesOptions{})), true

@@ -35,7 +35,7 @@ func TestParseConfigNamesTheFault(t *testing.T) {
 	const pool = "nodes:\n- name: a\n  selector: {matchLabels: {a: b}}\n"
 	for _, c := range []struct{ text, want string }{
 		{"mdoe: observe", "line 1: mdoe: unknown key (did you mean mode?)"},
-		{"cpu:\n  supress:\n    method: auto", "line 2: cpu.supress: unknown key (did you mean suppress?)"},
+		{"cpu:\n  suppres:\n    method: auto", "line 2: cpu.suppres: unknown key (did you mean suppress?)"},
 		{"cpu: {suppress: {threshold: 65}}", "cpu.suppress.threshold: unknown key (did you mean thresholdPercent?)"},
 		{"thresholdPercent: 65", "unknown key; the keys here are mode, cpu, nodes"},
 		{"mode: off", `mode: "off" is not one of enforce, observe`},

@@ -92,12 +92,15 @@ func (e *entry) releaseValue(found string, plan Plan) string {
 func (w *Writer) write(e *entry, r Record) []Record {
 	err := e.knob.write(e.Cgroup, r.New)
 	e.changed, e.left = true, r.New
-	if err != nil {
-		// A write of several steps may have stopped halfway. That is not drift.
+	// A write of several steps may stop halfway, and an empty cpuset may end up
+	// as the full one. Neither is drift.
+	if err != nil || r.New == "" {
 		e.left, _ = w.read(&e.file)
+	}
+	if err != nil {
 		return w.failed(e, r, err)
 	}
-	e.failure = ""
+	e.failure, r.New = "", e.left
 	return []Record{r}
 }
 

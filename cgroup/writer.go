@@ -11,8 +11,8 @@ import (
 	"github.com/headroom-dev/headroom/internal/sysfile"
 )
 
-// baselineGrace is how long a baseline outlives plans that do not know its pod.
-const baselineGrace = 5 * time.Second
+// baselineGrace is how long a baseline outlives plans that do not know its container.
+const baselineGrace = 10 * time.Second
 
 // Journal is what an earlier writer left, and where this one leaves its claims.
 type Journal struct {

@@ -76,7 +76,7 @@ func (p *podSampler) readWaits(now time.Time, full bool) {
 	case !full:
 		total = p.threads.poll(p.from, p.sample.CPU.Value)
 	// A pod that gets little because it is starved stays under watch.
-	case p.sample.CPU.Value >= activeCPU || p.watched:
+	case p.sample.CPU.Value >= activeCPU || p.watched && !p.sample.Batch():
 		p.threads.scan(p.from, p.group.Threads(), now)
 		total = p.threads.poll(p.from, p.sample.CPU.Value)
 	default:

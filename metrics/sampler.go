@@ -133,11 +133,11 @@ func chooseWatched(samplers []*podSampler) (protected []*podSampler) {
 	for _, p := range samplers {
 		p.watched = false
 		switch {
-		case busy(p) < float64(activeCPU):
+		// Idle ones too, or one that wakes would pass for protected load.
 		case p.sample.Batch():
 			batch++
 			p.watched = batch <= watchedBatch
-		case len(protected) < watchedProtected:
+		case busy(p) >= float64(activeCPU) && len(protected) < watchedProtected:
 			p.watched, protected = true, append(protected, p)
 		}
 	}

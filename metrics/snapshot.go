@@ -40,7 +40,9 @@ type Pod struct {
 	// Request and Limit are as the kubelet sums them. A zero limit is none.
 	Request, Limit api.Millicores
 	// Limited is whether the pod or any container has a CPU limit, or is being resized to one.
-	Limited    bool
+	Limited bool
+	// Starting is set until the API shows the pod's first container.
+	Starting   bool
 	Containers []ContainerSpec
 }
 

@@ -36,7 +36,7 @@ func (c ceiling) step(s *metrics.Snapshot, threshold api.Percent, use usage) cei
 		return ceiling{max(threshold.Of(capacity)-others, use.floor), cgroup.Reason{
 			Rule:      "the node's CPU use has a ceiling",
 			Measured:  fmt.Sprintf("other work uses %v", others),
-			Threshold: fmt.Sprintf("%v of %v", threshold, capacity),
+			Threshold: fmt.Sprintf("%g%% of %v", float64(threshold), capacity),
 		}}
 	}
 	others, lately := max(0, use.node-use.batch), use.nodeRecent-use.batchRecent

@@ -22,16 +22,12 @@ func policies() []policy {
 
 // State is what the policies carry from pass to pass. The zero value is a fresh start.
 type State struct {
-	kept      Kept
 	observing bool
-	feedback  feedback
-	ceiling   ceiling
-	cores     coreLoad
-	quotas    map[cgroup.Path]api.Millicores
+	suppressState
 }
 
 // Resume is the state that a restarted agent begins with.
-func Resume(kept Kept) State { return State{kept: kept} }
+func Resume(kept Kept) State { return State{suppressState: suppressState{kept: kept}} }
 
 // Kept returns what to resume from. Limits that were only observed are not kept.
 func (s State) Kept() Kept {

@@ -2,6 +2,7 @@ package qos
 
 import (
 	"math"
+	"slices"
 
 	"github.com/headroom-dev/headroom/api"
 	"github.com/headroom-dev/headroom/cgroup"
@@ -17,6 +18,9 @@ type quota struct {
 
 // divide shares a budget among batch pods, by demand and by CPU request.
 func divide(layout cgroup.Layout, budget api.Millicores, batch []*metrics.PodSample) (quotas []quota) {
+	// The runtime sets a pod up from inside its cgroup, and under a small quota
+	// would time out. None of the pod's own work runs yet.
+	batch = slices.DeleteFunc(slices.Clone(batch), func(pod *metrics.PodSample) bool { return pod.Starting })
 	claimants := make([]claimant, len(batch))
 	for i, pod := range batch {
 		claimants[i] = newClaimant(pod.Request, pod.Limit, pod.CPU, pod.Throttled)

@@ -16,6 +16,14 @@ import (
 // enough for the auto method.
 const autoCPUSetCores = 4
 
+type suppressState struct {
+	kept     Kept
+	feedback feedback
+	ceiling  ceiling
+	cores    coreLoad
+	quotas   map[cgroup.Path]api.Millicores
+}
+
 // usage is CPU use over the last second, and since the last pass.
 type usage struct {
 	node, batch, protected  api.Millicores
@@ -38,7 +46,8 @@ type limits struct {
 func suppress(s *metrics.Snapshot, settings api.Settings, state State) (plan, State) {
 	config := settings.CPU.Suppress
 	if !config.Enabled {
-		return plan{state: api.StateOff, reason: "cpu.suppress.enabled is false"}, State{}
+		state.suppressState = suppressState{}
+		return plan{state: api.StateOff, reason: "cpu.suppress.enabled is false"}, state
 	}
 	if !s.Node.CPU.OK || s.Topology.CPUs.IsEmpty() {
 		return plan{state: api.StateFailing, reason: "the node's CPU use is unknown, so limits stay as they are", hold: true}, state

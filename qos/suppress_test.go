@@ -211,3 +211,17 @@ func TestV1KeepsQuotasOffAPodWithLimits(t *testing.T) {
 		}
 	}
 }
+
+func TestStartingPodGetsItsQuotaFromTheBaseline(t *testing.T) {
+	n := newNode(t, 2, 1)
+	n.service, n.settings.CPU.Suppress.ThresholdPercent = 600, 65
+	n.snapshot.Pods[1].Starting = true
+	n.run(2 * time.Second)
+	if n.quota() != 0 {
+		t.Errorf("the runtime would set the pod up under a quota of %v", n.quota())
+	}
+	baseline := n.decision.Baseline(n.snapshot.Pods[1]).Settings
+	if !slices.ContainsFunc(baseline, func(s cgroup.Setting) bool { return s.Value == cgroup.Quota(350) }) {
+		t.Errorf("the baseline is %v", baseline)
+	}
+}

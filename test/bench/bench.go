@@ -22,7 +22,7 @@ const (
 	// A window in which the hypervisor withheld more than maxStolen of the CPU
 	// measures the hypervisor. It is taken again, whatever its condition or result.
 	maxStolen api.Percent = 0.3
-	maxTakes              = 12
+	maxTakes  int         = 12
 	// agentLabel on the node lets the DaemonSet run there.
 	agentLabel = "agent"
 )

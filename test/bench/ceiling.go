@@ -1,12 +1,12 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"math"
 	"math/rand/v2"
 	"os"
-	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -21,11 +21,7 @@ const (
 
 // ceiling measures thresholdPercent under steady load, and when the service steps up.
 func (b *bench) ceiling(ctx context.Context) ([]result, error) {
-	c := b.colocations()[0]
-	if err := b.install(ctx, c); err != nil {
-		return nil, err
-	}
-	p, err := b.start(ctx, c)
+	p, err := b.prepare(ctx, b.colocations()[0])
 	if err != nil {
 		return nil, err
 	}
@@ -53,10 +49,10 @@ func (b *bench) ceiling(ctx context.Context) ([]result, error) {
 	if err := b.stopAgent(ctx); err != nil {
 		return nil, err
 	}
-	busy, delay := median(steady).busy, medianOf(delays)
+	busy := median(steady).busy
 	return []result{
 		{"ceiling", "node busy", "", fmt.Sprintf("%.1f%%", float64(busy)), "60% to 70%", math.Abs(float64(busy)-65) <= 5},
-		{"ceiling", "batch cut after a step", "", fmt.Sprintf("%v (worst %v)", delay, slices.Max(delays)), "<= 250ms", delay <= 250*time.Millisecond},
+		delayResult("ceiling", "batch cut after a step", delays, 250*time.Millisecond),
 	}, p.stop(ctx)
 }
 
@@ -69,18 +65,11 @@ func (b *bench) stepUp(ctx context.Context, p pair) (time.Duration, error) {
 	if err != nil {
 		return 0, err
 	}
-	start := time.Now()
-	if err := p.service.Spin(ctx, b.scale); err != nil {
-		return 0, err
-	}
-	for ; time.Since(start) < 5*time.Second; time.Sleep(2 * time.Millisecond) {
-		if now, err := b.quota(p); err != nil {
-			return 0, err
-		} else if now <= before/4 {
-			break
-		}
-	}
-	return time.Since(start).Round(time.Millisecond), p.service.Spin(ctx, 0)
+	delay, err := timeUntil(2*time.Millisecond, func() error { return p.service.Spin(ctx, b.scale) }, func() (bool, error) {
+		now, err := b.quota(p)
+		return now <= before/4, err
+	})
+	return delay, cmp.Or(err, p.service.Spin(ctx, 0))
 }
 
 // quota is in microseconds a period.

@@ -20,21 +20,21 @@ func (b *bench) colocations() []colocation {
 	}
 }
 
-// install leaves the agent off the node until startAgent.
-func (b *bench) install(ctx context.Context, c colocation) error {
+// prepare installs the chart and starts the pods. The agent stays off the node until startAgent.
+func (b *bench) prepare(ctx context.Context, c colocation) (pair, error) {
 	values := []string{"agent.nodeSelector." + agentLabel + "=yes"}
 	if (c.serviceRequest+c.batchRequest)*b.scale >= 1000*b.node.CPUs {
 		// The two pods request the whole node, so the kubelet has no room for more.
 		values = append(values, "agent.resources.requests.cpu=0")
 	}
-	return b.cluster.Install(ctx, values...)
+	if err := b.cluster.Install(ctx, values...); err != nil {
+		return pair{}, err
+	}
+	return b.start(ctx, c)
 }
 
 func (b *bench) colocate(ctx context.Context, c colocation) ([]result, error) {
-	if err := b.install(ctx, c); err != nil {
-		return nil, err
-	}
-	p, err := b.start(ctx, c)
+	p, err := b.prepare(ctx, c)
 	if err != nil {
 		return nil, err
 	}

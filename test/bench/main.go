@@ -16,7 +16,7 @@ import (
 
 func main() {
 	rounds := flag.Int("rounds", 7, "windows measured for each condition")
-	only := flag.String("only", "", "run only this case: burstable, guaranteed, besteffort or ceiling")
+	only := flag.String("only", "", "run only this case: burstable, guaranteed, besteffort, ceiling or delays")
 	flag.Parse()
 	if err := run(context.Background(), flag.Arg(0) == "demo", *rounds, *only); err != nil {
 		fmt.Fprintln(os.Stderr, "bench:", err)
@@ -41,22 +41,23 @@ func run(ctx context.Context, isDemo bool, rounds int, only string) error {
 		return b.demo(ctx)
 	}
 
-	var results []result
+	type benchmark struct {
+		name string
+		run  func(context.Context) ([]result, error)
+	}
+	var all []benchmark
 	for _, c := range b.colocations() {
-		if only == "" || only == c.name {
-			found, err := b.colocate(ctx, c)
+		all = append(all, benchmark{c.name, func(ctx context.Context) ([]result, error) { return b.colocate(ctx, c) }})
+	}
+	var results []result
+	for _, one := range append(all, benchmark{"ceiling", b.ceiling}, benchmark{"delays", b.delays}) {
+		if only == "" || only == one.name {
+			found, err := one.run(ctx)
 			if err != nil {
 				return err
 			}
 			results = append(results, found...)
 		}
-	}
-	if only == "" || only == "ceiling" {
-		found, err := b.ceiling(ctx)
-		if err != nil {
-			return err
-		}
-		results = append(results, found...)
 	}
 	if len(results) == 0 {
 		return fmt.Errorf("-only: no case is named %q", only)

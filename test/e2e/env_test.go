@@ -242,7 +242,7 @@ func (e *env) checkAgent() {
 		e.Error(err)
 	}
 	if e.Failed() {
-		e.Log(e.kubectl("logs", "--namespace", cluster.Namespace, "--tail=40", e.agent().Name))
+		e.Log(e.kubectl("logs", "--namespace", cluster.Namespace, "--tail=15", e.agent().Name))
 	}
 	for _, record := range e.records() {
 		if strings.Contains(record, `"action":"fail"`) {

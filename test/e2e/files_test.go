@@ -2,15 +2,21 @@ package e2e
 
 import (
 	"fmt"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
 	"time"
+
+	"github.com/headroom-dev/headroom/test/cluster"
 )
 
-// cpuFiles returns every CPU setting of every cgroup below kubepods, one a line.
-// On v2 it takes the effective cpuset: a set that has been written cannot be
-// emptied again while the cgroup has processes.
+// cpuFiles returns the CPU settings of the cast and of the QoS parents, one a
+// line. On v2 it takes the effective cpuset: a set that has been written cannot
+// be emptied again while the cgroup has processes.
+//
+// The burstable parent's weight is a line only while it leaves out the burstable
+// pod. Its exact value lags the pods of earlier tests by up to a minute.
 func (e *env) cpuFiles() []string {
 	e.Helper()
 	roots := e.node.Either("cpu/kubepods cpuset/kubepods", "kubepods*")
@@ -19,7 +25,16 @@ func (e *env) cpuFiles() []string {
 	for name := range strings.FieldsSeq(names + " cpu.idle") {
 		include += " --include=" + name
 	}
-	return strings.Split(e.sh("cd /sys/fs/cgroup; grep -r %s . %s | sort", include, roots), "\n")
+	lines := strings.Split(e.sh(`cd /sys/fs/cgroup; grep -rs %s . %s | sed "s|^|$PWD/|" | sort`, include, roots), "\n")
+	anyPod, cast := regexp.MustCompile("pod[0-9a-f]{8}"), append(e.shapes(), e.service, e.proxy)
+	return slices.DeleteFunc(lines, func(line string) bool {
+		if value, found := strings.CutPrefix(line, e.node.WeightFile(parent(e.burstable))+":"); found {
+			weight, _ := strconv.Atoi(value)
+			least, _ := strconv.Atoi(e.node.Either("640", "25")) // The burstable pod's 600m and the agent's 25m.
+			return weight >= least
+		}
+		return anyPod.MatchString(line) && !slices.ContainsFunc(cast, func(pod *cluster.Pod) bool { return strings.Contains(line, pod.Cgroup) })
+	})
 }
 
 func (e *env) awaitFiles(want []string) {

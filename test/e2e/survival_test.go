@@ -73,7 +73,7 @@ func TestKubeletRestartsWithEveryFeatureOn(t *testing.T) {
 	onBoth(t, func(e *env) {
 		e.configure(fixed(api.MethodCPUSet))
 		e.mark(e.shapes()...)
-		e.spin(1, e.shapes()...)
+		e.spin(1, e.burstable)
 		e.awaitLimited()
 
 		e.restart("kubelet")
@@ -155,6 +155,9 @@ func TestOffMeansRestored(t *testing.T) {
 		e.mark(e.shapes()...)
 		e.spin(1, e.shapes()...)
 		e.awaitLimited()
+		if changed := only(e.cpuFiles(), stock); !strings.Contains(changed, e.node.WeightFile(parent(e.burstable))) || !strings.Contains(changed, "cpuset.cpus") {
+			e.Fatalf("the comparison misses some limits; it sees only:\n%s", changed)
+		}
 		e.spin(0, e.guaranteed, e.bestEffort)
 		e.annotate("", e.shapes()...)
 		e.awaitFiles(stock)
@@ -175,14 +178,7 @@ func TestOffMeansRestored(t *testing.T) {
 func TestKillLosesNothing(t *testing.T) {
 	onBoth(t, func(e *env) {
 		e.configure("mode: observe")
-		// The agent's own cgroup changes with its container.
-		agentUID := strings.ReplaceAll(string(e.agent().UID), "-", "")
-		others := func() []string {
-			return slices.DeleteFunc(e.cpuFiles(), func(line string) bool {
-				return strings.Contains(strings.NewReplacer("-", "", "_", "").Replace(line), agentUID)
-			})
-		}
-		stock := others()
+		stock := e.cpuFiles()
 		e.mark(e.shapes()...)
 		e.configure(fixed(api.MethodCPUSet))
 		e.spin(1, e.burstable)
@@ -217,7 +213,7 @@ func TestKillLosesNothing(t *testing.T) {
 		))
 
 		e.configure("mode: observe")
-		if now := others(); !slices.Equal(now, stock) {
+		if now := e.cpuFiles(); !slices.Equal(now, stock) {
 			e.Errorf("the new agent did not restore:\n%s", only(now, stock))
 		}
 	})

@@ -19,8 +19,7 @@ import (
 
 const usage = `usage:
   lab run [-guest] [-logs DIR] COMMAND...   start the lab, run COMMAND in it, remove the lab
-  lab exec COMMAND...                       run COMMAND in the lab that is up
-`
+  lab exec COMMAND...                       run COMMAND in the lab that is up`
 
 func main() {
 	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP, syscall.SIGPIPE)

@@ -53,7 +53,7 @@ func (w *worker) serve(start int64) {
 			planned := start + offset
 			sleepUntil(planned)
 			for done := clock(unix.CLOCK_THREAD_CPUTIME_ID) + w.cost; clock(unix.CLOCK_THREAD_CPUTIME_ID) < done; {
-				burn(5000)
+				burn()
 			}
 			w.latencies[i].Store(clock(unix.CLOCK_MONOTONIC) - planned)
 		}
@@ -93,12 +93,13 @@ func sleepUntil(ns int64) {
 	}
 }
 
+// burn spends a few microseconds in user space.
+//
 //go:nosplit
-//go:noinline
-func burn(rounds int) uint64 {
+func burn() {
 	x := uint64(1)
-	for range rounds {
+	for range 5000 {
 		x = x*6364136223846793005 + 1
 	}
-	return x
+	runtime.KeepAlive(x)
 }

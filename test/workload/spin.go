@@ -46,7 +46,7 @@ func (s *spinners) resize(threads, cpu int) {
 func spinUntil(stop *atomic.Bool) {
 	entersyscall()
 	for !stop.Load() {
-		burn(5000)
+		burn()
 	}
 	exitsyscall()
 }
