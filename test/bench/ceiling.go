@@ -10,13 +10,17 @@ import (
 	"strconv"
 	"strings"
 	"time"
+
+	"github.com/headroom-dev/headroom/test/cluster"
 )
 
 const (
 	ceilingConfig = "cpu: {suppress: {thresholdPercent: 65}}"
 	steps         = 9
 	// recovery lets the budget grow back after a step.
-	recovery = 8 * time.Second
+	recovery = 4 * time.Second
+	// steadyQuota, in microseconds a period, is a little under what the ceiling leaves on 2 CPUs.
+	steadyQuota = 55000
 )
 
 // ceiling measures thresholdPercent under steady load, and when the service steps up.
@@ -61,8 +65,14 @@ func (b *bench) ceiling(ctx context.Context) ([]result, error) {
 func (b *bench) stepUp(ctx context.Context, p pair) (time.Duration, error) {
 	// The random part keeps the steps from locking on to the agent's passes.
 	time.Sleep(recovery + rand.N(time.Second))
-	before, err := b.quota(p)
-	if err != nil {
+	// Just after a burst of system work, a quarter of the quota is below the floor.
+	var before float64
+	if err := cluster.Await(ctx, func() (err error) {
+		if before, err = b.quota(p); err == nil && before < steadyQuota*float64(b.scale) {
+			err = fmt.Errorf("the batch quota is only %v us", before)
+		}
+		return err
+	}); err != nil {
 		return 0, err
 	}
 	delay, err := timeUntil(2*time.Millisecond, func() error { return p.service.Spin(ctx, b.scale) }, func() (bool, error) {

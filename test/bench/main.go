@@ -15,7 +15,7 @@ import (
 )
 
 func main() {
-	rounds := flag.Int("rounds", 7, "windows measured for each condition")
+	rounds := flag.Int("rounds", 5, "windows measured for each condition")
 	only := flag.String("only", "", "run only this case: burstable, guaranteed, besteffort, ceiling or delays")
 	flag.Parse()
 	if err := run(context.Background(), flag.Arg(0) == "demo", *rounds, *only); err != nil {
