@@ -47,7 +47,7 @@ func parseDocument(text []byte) (value, error) {
 		case errors.Is(err, io.EOF):
 			return root, nil
 		case err != nil:
-			return value{}, err
+			return value{}, fmt.Errorf("%w%s", err, pasteHint(text))
 		case isNull(document.Content[0]):
 		case found:
 			return value{}, fmt.Errorf("line %d: a second YAML document; the configuration is one", document.Line)
@@ -55,6 +55,18 @@ func parseDocument(text []byte) (value, error) {
 			root.Node, found = document.Content[0], true
 		}
 	}
+}
+
+// pasteHint names the usual causes of a syntax error that the eye does not see.
+func pasteHint(text []byte) string {
+	for _, suspect := range []struct{ text, name string }{
+		{"\t", "a tab"}, {"\u00a0", "a non-breaking space"}, {"```", "a Markdown fence"},
+	} {
+		if before, _, found := bytes.Cut(text, []byte(suspect.text)); found {
+			return fmt.Sprintf(" (line %d has %s)", 1+bytes.Count(before, []byte("\n")), suspect.name)
+		}
+	}
+	return ""
 }
 
 func readSettings(v value, s *Settings, more ...key) error {
