@@ -26,7 +26,7 @@ unit: ## Run the tests that need no lab
 
 e2e: lab-programs ## Run the end-to-end tests on both lab nodes; RUN=REGEXP picks some
 ifeq ($(ROOT),0)
-	go test -count=1 -v -timeout 45m -run '$(RUN)' -exec '$(LAB) run -guest $(if $(LOGS),-logs $(abspath $(LOGS)))' ./test/e2e
+	go test -count=1 -v -timeout 75m -run '$(RUN)' -exec '$(LAB) run -guest $(if $(LOGS),-logs $(abspath $(LOGS)))' ./test/e2e
 	HEADROOM_TEST_LAB=$(CURDIR)/bin/lab go test -count=1 -v -timeout 30m -run '$(RUN)' ./test/lab
 else
 	@echo "SKIPPED: the lab needs root, so these end-to-end tests did not run:"

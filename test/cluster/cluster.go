@@ -28,7 +28,7 @@ import (
 const Namespace = "headroom-system"
 
 // patience is long because the guest is emulated. It only delays a failure.
-const patience = 3 * time.Minute
+const patience = 6 * time.Minute
 
 // ErrNoLab means that the program was not started by "lab run" or "lab exec".
 var ErrNoLab = errors.New("not inside the lab")

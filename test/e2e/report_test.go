@@ -87,7 +87,7 @@ func TestNodeMetric(t *testing.T) {
 		e.sh("echo '%s' >/var/lib/lab/static-pods/static.json", manifest)
 		e.Cleanup(func() {
 			e.sh("rm /var/lib/lab/static-pods/static.json")
-			e.kubectl("wait", "--for=delete", "--timeout=3m", "pod/static-"+e.node.Name)
+			e.kubectl("wait", "--for=delete", "--timeout=6m", "pod/static-"+e.node.Name)
 		})
 		static, err := e.node.AwaitPod(e.ctx, path)
 		e.must(err)

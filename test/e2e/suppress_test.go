@@ -5,6 +5,7 @@ import (
 	"math"
 	"strings"
 	"testing"
+	"time"
 
 	"k8s.io/utils/cpuset"
 
@@ -43,8 +44,9 @@ func TestOwnThrottlingIsNotInterference(t *testing.T) {
 		// Batch work crowds the node, so it would be blamed for any waiting.
 		e.spin(e.node.CPUs/2+1, e.bestEffort)
 		e.await(func() error {
-			use := e.use(e.bestEffort)[0]
-			return unless(use > api.Millicores(450*e.node.CPUs), "batch work uses only %v", use)
+			use, err := e.node.Use(e.ctx, 3*time.Second, "/", e.bestEffort.Cgroup)
+			e.must(err)
+			return unless(max(use[0], use[1]) > api.Millicores(500*e.node.CPUs) && use[1] > 2*e.budget(), "the node and batch work use only %v", use)
 		})
 		e.spin(0, e.bestEffort)
 		if records := strings.Join(e.records(), "\n"); strings.Contains(records, e.guaranteed.Name+" waited") {
