@@ -9,6 +9,7 @@ import (
 
 	"github.com/headroom-dev/headroom/api"
 	"github.com/headroom-dev/headroom/metrics"
+	"github.com/headroom-dev/headroom/topology"
 )
 
 const (
@@ -87,7 +88,7 @@ func (c coreLoad) rank(s *metrics.Snapshot, current cpuset.CPUSet) []cpuset.CPUS
 func coresFor(ranked []cpuset.CPUSet, amount api.Millicores, within bool) int {
 	var total api.Millicores
 	for i, core := range ranked {
-		if total += api.Millicores(1000 * core.Size()); total > amount && within {
+		if total += topology.Capacity(core); total > amount && within {
 			return max(1, i)
 		} else if total >= amount {
 			return i + 1

@@ -44,15 +44,15 @@ type waiter struct {
 func (f feedback) step(s *metrics.Snapshot, allowed api.Percent, use usage, kept Kept) (feedback, Kept) {
 	capacity := s.Topology.Capacity()
 	// A twentieth of the node above the floor allows for the error of a short reading.
-	quiet := use.batchRecent <= use.floor+capacity/20
-	suspect := !quiet && (kept.Budget > 0 || use.nodeRecent >= crowded.Of(capacity))
+	quiet := use.floor + capacity/20
+	suspect := use.batchRecent > quiet && (kept.Budget > 0 || use.nodeRecent >= crowded.Of(capacity))
 
 	next := feedback{waiters: make(map[types.UID]waiter, len(f.waiters)), lastCut: f.lastCut}
 	var victim *metrics.PodSample
 	var worst waiter
 	for i := range s.Pods {
 		if pod := &s.Pods[i]; !pod.Batch() && !pod.Self {
-			w := f.waiters[pod.Owner.UID].step(s, pod, allowed, suspect, use.batch <= use.floor+capacity/20)
+			w := f.waiters[pod.Owner.UID].step(s, pod, allowed, suspect, use.batch <= quiet)
 			if w != (waiter{}) {
 				next.waiters[pod.Owner.UID] = w
 			}
