@@ -37,15 +37,30 @@ func putStatus[T api.NodeMetricStatus | api.NodeTopologyStatus](ctx context.Cont
 			return err
 		}
 	}
-	object, err := json.Marshal(metav1.PartialObjectMetadata{TypeMeta: metav1.TypeMeta{APIVersion: api.Group + "/" + api.Version, Kind: o.kind}, ObjectMeta: ownedBy(node)})
-	if err != nil {
-		return err
-	}
-	if err := o.patch(ctx, types.ApplyPatchType, node.Name, object); err != nil {
+	if err := o.adopt(ctx, node); err != nil {
 		return fmt.Errorf("creating it (is its CRD installed?): %w", err)
 	}
 	o.owner = node.UID
 	return o.patch(ctx, types.JSONPatchType, node.Name, patch, "status")
+}
+
+// adopt makes sure that the object exists, and belongs to the Node. It also clears the managed
+// fields, which the API server then stops tracking: that is a tenth of what a report costs it.
+func (o *ownObject) adopt(ctx context.Context, node *corev1.Node) error {
+	object := metav1.PartialObjectMetadata{TypeMeta: metav1.TypeMeta{APIVersion: api.Group + "/" + api.Version, Kind: o.kind}, ObjectMeta: ownedBy(node)}
+	object.ManagedFields = []metav1.ManagedFieldsEntry{{}}
+	body, err := json.Marshal(object)
+	if err != nil {
+		return err
+	}
+	if err := o.patch(ctx, types.MergePatchType, node.Name, body); !apierrors.IsNotFound(err) {
+		return err
+	}
+	if err := o.kube.headroom.Post().Resource(o.resource).Body(body).Timeout(requestTimeout).Do(ctx).Error(); err != nil {
+		return err
+	}
+	// Creating it has started the tracking.
+	return o.patch(ctx, types.MergePatchType, node.Name, body)
 }
 
 func ownedBy(node *corev1.Node) metav1.ObjectMeta {
@@ -56,6 +71,5 @@ func ownedBy(node *corev1.Node) metav1.ObjectMeta {
 }
 
 func (o *ownObject) patch(ctx context.Context, kind types.PatchType, name string, body []byte, subresource ...string) error {
-	return o.kube.headroom.Patch(kind).Resource(o.resource).Name(name).SubResource(subresource...).
-		Param("fieldManager", component).Body(body).Timeout(requestTimeout).Do(ctx).Error()
+	return o.kube.headroom.Patch(kind).Resource(o.resource).Name(name).SubResource(subresource...).Body(body).Timeout(requestTimeout).Do(ctx).Error()
 }

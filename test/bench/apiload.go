@@ -29,6 +29,8 @@ func (b *bench) apiLoad(ctx context.Context) (results []result, err error) {
 			return cluster.Await(ctx, func() (err error) {
 				if report, err = b.node.Report(ctx); err == nil && (len(report.Status.Pods) != reportedPods || report.Status.Lending == nil) {
 					err = errors.New("the report is not whole")
+				} else if err == nil && len(report.ManagedFields) > 0 {
+					err = errors.New("the report has managed fields, which the simulated ones lack")
 				}
 				return err
 			})

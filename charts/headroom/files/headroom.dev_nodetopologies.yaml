@@ -114,9 +114,6 @@ spec:
                         description: GPUInstance is a MIG device.
                         properties:
                           memory:
-                            anyOf:
-                            - type: integer
-                            - type: string
                             pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
                             x-kubernetes-int-or-string: true
                           owners:
@@ -165,9 +162,6 @@ spec:
                       type: array
                       x-kubernetes-list-type: atomic
                     memory:
-                      anyOf:
-                      - type: integer
-                      - type: string
                       pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
                       x-kubernetes-int-or-string: true
                     mig:
@@ -222,9 +216,6 @@ spec:
                       format: int32
                       type: integer
                     size:
-                      anyOf:
-                      - type: integer
-                      - type: string
                       pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
                       x-kubernetes-int-or-string: true
                   required:
@@ -274,9 +265,6 @@ spec:
                     free:
                       type: string
                     freeMemory:
-                      anyOf:
-                      - type: integer
-                      - type: string
                       description: FreeMemory is Memory less that of the containers
                         that are bound to the node.
                       pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
@@ -285,9 +273,6 @@ spec:
                       format: int32
                       type: integer
                     memory:
-                      anyOf:
-                      - type: integer
-                      - type: string
                       pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
                       x-kubernetes-int-or-string: true
                   required:
