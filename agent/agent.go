@@ -100,7 +100,10 @@ func Run(ctx context.Context, o Options) error {
 	a.actor = newActor(kube, a.records)
 	a.lender = newLender(kube, a.cluster, a.records)
 	archive := newArchive(a.store)
-	publisher := &publisher{object: ownObject{kube: kube, kind: "NodeMetric", resource: "nodemetrics"}, cluster: a.cluster, archive: archive, published: a.telemetry.published, log: o.Log}
+	publisher := &publisher{
+		object: ownObject{kube: kube, kind: "NodeMetric", resource: "nodemetrics"}, cluster: a.cluster, archive: archive,
+		io: metrics.NewIOSampler(o.Host), published: a.telemetry.published, log: o.Log,
+	}
 
 	// The edges outlive the loop, to record what it does last.
 	outer := ctx

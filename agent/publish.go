@@ -3,8 +3,11 @@ package agent
 import (
 	"context"
 	"log/slog"
+	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
+
+	"github.com/headroom-dev/headroom/metrics"
 )
 
 // publisher keeps the node's NodeMetric current.
@@ -12,6 +15,7 @@ type publisher struct {
 	object    ownObject
 	cluster   *cluster
 	archive   *archive
+	io        *metrics.IOSampler
 	published prometheus.Gauge
 	log       *slog.Logger
 }
@@ -25,7 +29,9 @@ func (p *publisher) run(ctx context.Context, reports <-chan *report) {
 		case r := <-reports:
 			// Without its Node, a NodeMetric would have no owner to be collected with.
 			if node := p.cluster.node(); node != nil && when.due(r, node.UID != p.object.owner) {
-				err := putStatus(ctx, &p.object, node, r.status(p.archive, node.Status.Allocatable))
+				status := r.status(p.archive, node.Status.Allocatable)
+				status.Disks, status.Network = p.io.Sample(time.Now())
+				err := putStatus(ctx, &p.object, node, status)
 				if err == nil {
 					p.published.SetToCurrentTime()
 				} else if ctx.Err() == nil {

@@ -3,6 +3,8 @@ package agent
 import (
 	"context"
 	"fmt"
+	"os"
+	"path/filepath"
 	"reflect"
 	"slices"
 	"time"
@@ -63,6 +65,8 @@ func (p *topologyPublisher) run(ctx context.Context, reports <-chan *report) {
 
 func (p *topologyPublisher) publish(ctx context.Context, node *corev1.Node, r *report) error {
 	status := r.topology(p.devices)
+	_, err := os.Stat(filepath.Join(p.host.Sys, "fs/resctrl/info"))
+	status.RDT = err == nil
 	if err := putStatus(ctx, &p.object, node, status); err != nil {
 		return fmt.Errorf("publishing the NodeTopology: %w", err)
 	}
@@ -73,7 +77,7 @@ func (p *topologyPublisher) publish(ctx context.Context, node *corev1.Node, r *r
 	if p.withdrawn {
 		return nil
 	}
-	err := withdrawNRT(ctx, p.object.kube, node.Name)
+	err = withdrawNRT(ctx, p.object.kube, node.Name)
 	p.withdrawn = err == nil
 	return err
 }

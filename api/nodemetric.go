@@ -65,6 +65,12 @@ type NodeMetricStatus struct {
 	// GPUs holds each readable GPU's use, by its UUID.
 	// +mapType=atomic
 	GPUs map[string]GPUUse `json:"gpus,omitempty"`
+	// Disks holds the file systems on the node's own block devices.
+	// +listType=atomic
+	Disks []DiskUse `json:"disks,omitempty"`
+	// Network holds the traffic of each NIC.
+	// +listType=atomic
+	Network []NICUse `json:"network,omitempty"`
 	// Lending is the sum behind the capacity that the node lends to batch pods.
 	Lending *Lending `json:"lending,omitempty"`
 	// Features says what is really on.
@@ -186,6 +192,34 @@ type GPUWindow struct {
 	// Histogram counts the samples in each tenth, lowest first.
 	// +listType=atomic
 	Histogram []int32 `json:"histogram"`
+}
+
+// DiskUse is one file system's use.
+//
+// +kubebuilder:object:generate=true
+type DiskUse struct {
+	Device string `json:"device"`
+	// Mounts lists up to four folders where the node has it.
+	// +listType=atomic
+	Mounts []string `json:"mounts"`
+	// Kubelet marks the one with the kubelet's folder, and so with emptyDir volumes.
+	Kubelet bool              `json:"kubelet,omitempty"`
+	Size    resource.Quantity `json:"size"`
+	// Free leaves out what only root may use.
+	Free resource.Quantity `json:"free"`
+	// BusyPercent is the share of about the last minute in which its disk had a request under way.
+	BusyPercent *int32 `json:"busyPercent,omitempty"`
+}
+
+// NICUse is one NIC's traffic over about the last minute, in bytes a second.
+//
+// +kubebuilder:object:generate=true
+type NICUse struct {
+	Name        string            `json:"name"`
+	Received    resource.Quantity `json:"received"`
+	Transmitted resource.Quantity `json:"transmitted"`
+	// SpeedMbps is absent for a NIC that does not tell, as virtual ones do not.
+	SpeedMbps int32 `json:"speedMbps,omitempty"`
 }
 
 // ConfigStatus identifies the configuration in force.

@@ -46,6 +46,8 @@ type NodeTopologyStatus struct {
 	Reserved string `json:"reserved,omitempty"`
 	Shared   string `json:"shared,omitempty"`
 	Free     string `json:"free,omitempty"`
+	// RDT is set if resctrl is mounted, so that cache and memory bandwidth can be shared out.
+	RDT bool `json:"rdt,omitempty"`
 	// NoPinning says why Headroom pins nothing on this node, and is empty if it does.
 	NoPinning string `json:"noPinning,omitempty"`
 	// Pinning is how the node pins a pod that overrides nothing.

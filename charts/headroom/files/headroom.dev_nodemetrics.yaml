@@ -246,6 +246,45 @@ spec:
                 required:
                 - mode
                 type: object
+              disks:
+                description: Disks holds the file systems on the node's own block
+                  devices.
+                items:
+                  description: DiskUse is one file system's use.
+                  properties:
+                    busyPercent:
+                      description: BusyPercent is the share of about the last minute
+                        in which its disk had a request under way.
+                      format: int32
+                      type: integer
+                    device:
+                      type: string
+                    free:
+                      description: Free leaves out what only root may use.
+                      pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
+                      x-kubernetes-int-or-string: true
+                    kubelet:
+                      description: Kubelet marks the one with the kubelet's folder,
+                        and so with emptyDir volumes.
+                      type: boolean
+                    mounts:
+                      description: Mounts lists up to four folders where the node
+                        has it.
+                      items:
+                        type: string
+                      type: array
+                      x-kubernetes-list-type: atomic
+                    size:
+                      pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
+                      x-kubernetes-int-or-string: true
+                  required:
+                  - device
+                  - free
+                  - mounts
+                  - size
+                  type: object
+                type: array
+                x-kubernetes-list-type: atomic
               features:
                 description: Features says what is really on.
                 items:
@@ -452,6 +491,32 @@ spec:
                 - cpu
                 - memory
                 type: object
+              network:
+                description: Network holds the traffic of each NIC.
+                items:
+                  description: NICUse is one NIC's traffic over about the last minute,
+                    in bytes a second.
+                  properties:
+                    name:
+                      type: string
+                    received:
+                      pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
+                      x-kubernetes-int-or-string: true
+                    speedMbps:
+                      description: SpeedMbps is absent for a NIC that does not tell,
+                        as virtual ones do not.
+                      format: int32
+                      type: integer
+                    transmitted:
+                      pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
+                      x-kubernetes-int-or-string: true
+                  required:
+                  - name
+                  - received
+                  - transmitted
+                  type: object
+                type: array
+                x-kubernetes-list-type: atomic
               node:
                 description: Node is the whole node's use.
                 properties:

@@ -335,6 +335,10 @@ spec:
                   type: object
                 type: array
                 x-kubernetes-list-type: atomic
+              rdt:
+                description: RDT is set if resctrl is mounted, so that cache and memory
+                  bandwidth can be shared out.
+                type: boolean
               reserved:
                 description: |-
                   Reserved is never pinned, Shared is where pods with no pin run, and Free is

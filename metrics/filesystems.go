@@ -1,0 +1,77 @@
+package metrics
+
+import (
+	"cmp"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/prometheus/procfs"
+	"golang.org/x/sys/unix"
+	"k8s.io/apimachinery/pkg/api/resource"
+
+	"github.com/headroom-dev/headroom/api"
+)
+
+const mostDisks, mostMounts = 16, 4
+
+// filesystem is one that is on a block device.
+type filesystem struct {
+	api.DiskUse
+	// id is the file system's device number, and disk that of the whole disk beneath.
+	id, disk string
+}
+
+// localFilesystems reads the mount table of the node's first process. It can hang with a disk.
+func localFilesystems(host Host) (found []filesystem) {
+	proc, err := procfs.NewFS(host.Proc)
+	if err != nil {
+		return nil
+	}
+	table, _ := proc.GetProcMounts(1)
+	var kubelet unix.Stat_t
+	kubeletErr := unix.Stat(host.KubeletDir, &kubelet)
+	unescape := strings.NewReplacer(`\040`, " ", `\011`, "\t", `\134`, `\`)
+	for _, mount := range table {
+		_, readOnly := mount.Options["ro"]
+		// The kubelet's volume plugins mount other people's disks, and a file server could hang us.
+		if readOnly || !strings.HasPrefix(mount.Source, "/dev/") || strings.Contains(mount.MountPoint, "/kubernetes.io") || strings.Contains(mount.MountPoint, "/volume-subpaths/") {
+			continue
+		}
+		point := unescape.Replace(mount.MountPoint)
+		if i := slices.IndexFunc(found, func(fs filesystem) bool { return fs.id == mount.MajorMinorVer }); i >= 0 {
+			found[i].Mounts = append(found[i].Mounts, point)
+			continue
+		}
+		disk, err := wholeDisk(host.Sys, mount.MajorMinorVer)
+		if err != nil {
+			// btrfs has a number of its own, and names its disk as the source.
+			disk, err = wholeDisk(host.Sys, mount.Source)
+		}
+		var stat unix.Stat_t
+		var space unix.Statfs_t
+		folder := filepath.Join(host.Proc, "1/root", point)
+		if err != nil || unix.Stat(folder, &stat) != nil || unix.Statfs(folder, &space) != nil {
+			continue
+		}
+		size := func(blocks uint64) resource.Quantity {
+			return *resource.NewQuantity(int64(blocks)*space.Frsize>>20<<20, resource.BinarySI)
+		}
+		found = append(found, filesystem{id: mount.MajorMinorVer, disk: string(disk), DiskUse: api.DiskUse{
+			Device: mount.Source, Mounts: []string{point}, Kubelet: kubeletErr == nil && stat.Dev == kubelet.Dev, Size: size(space.Blocks), Free: size(space.Bavail),
+		}})
+	}
+	for i := range found {
+		mounts := found[i].Mounts
+		slices.SortFunc(mounts, func(a, b string) int { return cmp.Or(cmp.Compare(len(a), len(b)), cmp.Compare(a, b)) })
+		mounts = slices.Compact(mounts)
+		found[i].Mounts = mounts[:min(len(mounts), mostMounts)]
+	}
+	// The kubelet's comes first, and then the largest.
+	slices.SortStableFunc(found, func(a, b filesystem) int { return b.Size.Cmp(a.Size) })
+	if i := slices.IndexFunc(found, func(fs filesystem) bool { return fs.Kubelet }); i > 0 {
+		first := found[i]
+		found = slices.Insert(slices.Delete(found, i, i+1), 0, first)
+	}
+	return found[:min(len(found), mostDisks)]
+}
