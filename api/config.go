@@ -13,9 +13,10 @@ const (
 
 // Config is a checked configuration. ParseConfig makes one.
 type Config struct {
-	base  Settings
-	pools []pool
-	lines map[string]int
+	base   Settings
+	pools  []pool
+	labels []LabelRule
+	lines  map[string]int
 }
 
 type pool struct {

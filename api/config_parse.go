@@ -24,7 +24,7 @@ func ParseConfig(text []byte) (Config, error) {
 	// A pool starts from the top level's settings, wherever in the file they stand.
 	var nodes value
 	later := key{"nodes", func(v value) error { nodes = v; return nil }}
-	if err := readSettings(root, &c.base, later); err != nil {
+	if err := readSettings(root, &c.base, later, key{"nodeLabels", list(c.readLabelRule)}); err != nil {
 		return Config{}, err
 	}
 	if nodes.Node != nil {

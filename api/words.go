@@ -8,11 +8,11 @@ import (
 
 // oneOf reads a word as people type it, in any case and with space around it.
 func oneOf[T ~string](typed string, allowed []T) (T, error) {
-	word := T(strings.ToLower(strings.TrimSpace(strings.TrimPrefix(typed, "\ufeff"))))
-	if slices.Contains(allowed, word) {
-		return word, nil
+	word := strings.ToLower(strings.TrimSpace(strings.TrimPrefix(typed, "\ufeff")))
+	if i := slices.IndexFunc(allowed, func(a T) bool { return strings.ToLower(string(a)) == word }); i >= 0 {
+		return allowed[i], nil
 	}
-	return "", fmt.Errorf("%.64q is not one of %s%s", typed, commas(allowed), suggest(string(word), names(allowed)))
+	return "", fmt.Errorf("%.64q is not one of %s%s", typed, commas(allowed), suggest(word, names(allowed)))
 }
 
 func names[T ~string](words []T) (all []string) {

@@ -71,6 +71,9 @@ func showCommand(k *kube) *cobra.Command {
 			output.name = "yaml"
 		}
 		values := config.Values(*pool)
+		if whole {
+			values = append(values, labelRules(config.LabelRules()))
+		}
 		return emit(cmd, output, configDocument(values, pools), func(s *screen) { drawValues(s, values, revision, *pool) })
 	}
 	return cmd

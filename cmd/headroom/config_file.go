@@ -136,6 +136,22 @@ func configDocument(values []api.ConfigValue, pools []koordinator.Pool) json.Raw
 	return json.RawMessage(nest(values))
 }
 
+// labelRules has no JSON if there are none.
+func labelRules(rules []api.LabelRule) api.ConfigValue {
+	var entries []string
+	for _, r := range rules {
+		side := "above"
+		if r.Below {
+			side = "below"
+		}
+		entries = append(entries, fmt.Sprintf(`{"name":%q,"field":%q,%q:%d,"until":%d,"for":"%v"}`, r.Name, r.Field, side, r.Threshold, r.Until, r.For))
+	}
+	if len(entries) == 0 {
+		return api.ConfigValue{Key: "nodeLabels"}
+	}
+	return api.ConfigValue{Key: "nodeLabels", JSON: "[" + strings.Join(entries, ",") + "]"}
+}
+
 func nest(values []api.ConfigValue) string {
 	var names []string
 	below := map[string][]api.ConfigValue{}

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 
@@ -45,6 +46,16 @@ func TestInputAsPeopleTypeIt(t *testing.T) {
 		if err != nil || json.Unmarshal([]byte(out), &got) != nil || fmt.Sprint(got) != "{enforce {{65 quota}}}" {
 			t.Errorf("%q gave %v, %v", text, got, err)
 		}
+	}
+}
+
+func TestShowKeepsTheLabelRules(t *testing.T) {
+	const text = "nodeLabels: [{name: rdt, field: rdt}, {name: idle, field: cpuPercent, below: 20, for: 90s}, {name: hot, field: cpuPercent, above: 80}]"
+	out, err := run("config", "show", "-f", file(t, text))
+	shown, shownErr := api.ParseConfig([]byte(out))
+	given, _ := api.ParseConfig([]byte(text))
+	if err != nil || shownErr != nil || len(shown.LabelRules()) != 3 || !slices.Equal(shown.LabelRules(), given.LabelRules()) {
+		t.Errorf("%v, %v, from:\n%s", err, shownErr, out)
 	}
 }
 

@@ -38,6 +38,7 @@ func main() {
 		keys[v.Annotation] = append(keys[v.Annotation], v.Key)
 	}
 
+	say("\nOnly the top level takes \"nodeLabels\", a list of [rules for node labels](labels.md).")
 	say("\n## Annotations\n\n| Annotation | Takes | Explained in |\n|---|---|---|")
 	say(fmt.Sprintf(`| "%s" | One of %s. It can also be a label, and on a Namespace is its pods' default | [classes](classes.md) |`, api.ClassKey, strings.Join(strings.Fields(strings.Trim(fmt.Sprint(api.Classes()), "[]")), ", ")))
 	for _, name := range annotations {
@@ -48,6 +49,7 @@ func main() {
 		say(fmt.Sprintf(`| "%s" | "on", "off", or YAML or JSON with "%s" | [%s](%[3]s.md) |`, name, strings.Join(own, `", "`), page(keys[name][0])))
 	}
 	say(fmt.Sprintf(`| "%s" | YAML or JSON with "cpu", "memory", "containers" and "disks" | [limits](limits.md#the-annotation) |`, api.LimitsKey))
+	say("\n[Placing jobs](jobs.md#what-pods-and-objects-say) lists those that the scheduler reads.")
 }
 
 // say turns quotes into code spans, which a Go raw string cannot hold.
