@@ -75,6 +75,24 @@ scheduler:
     tag: ""
   # The arguments of HeadroomLoad: thresholds, weights, statistic, window, maxReportAge, onStale, typeAware.
   load: {}
+  # For jobs: see docs/jobs.md. Each brings its own rights, and its CRD if it has one.
+  plugins:
+    gang:
+      enabled: false
+    quota:
+      enabled: false
+    pools:
+      enabled: false
+    dependencies:
+      enabled: false
+    # It also takes topologyKeys, weights and networkMbps.
+    locality:
+      enabled: false
+    labels:
+      enabled: false
+    # It is on with gang or quota, whatever this says.
+    preemption:
+      enabled: false
   # Keys of the KubeSchedulerConfiguration, which replace the chart's.
   config: {}
   replicas: 2

@@ -82,7 +82,7 @@ func (c *Cleanup) Run(ctx context.Context) (err error) {
 		}
 		return err
 	}
-	err = errors.Join(c.restore(ctx, reachable), c.removeTopologies(ctx))
+	err = errors.Join(c.restore(ctx, reachable), c.removeTopologies(ctx), c.unmark(ctx))
 	c.warnOfScheduler(ctx)
 	if len(unreachable) > 0 {
 		left := fmt.Errorf("these nodes are not ready, and keep their limits until they reboot, and their state folder: %v", unreachable)
@@ -167,7 +167,7 @@ func (c *Cleanup) removeTopologies(ctx context.Context) error {
 }
 
 func (c *Cleanup) warnOfScheduler(ctx context.Context) {
-	pods, err := c.Cluster.CoreV1().Pods("").List(ctx, metav1.ListOptions{FieldSelector: "spec.schedulerName=headroom-scheduler"})
+	pods, err := c.Cluster.CoreV1().Pods("").List(ctx, metav1.ListOptions{FieldSelector: "spec.schedulerName=" + schedulerName})
 	if err != nil {
 		return
 	}

@@ -144,6 +144,8 @@ func (c *cycle) keeps(pod *corev1.Pod, read *metrics.Pod, n *node) string {
 		return "protected by the eviction policy"
 	case read.Pinnable():
 		return "with CPUs of their own"
+	case koordinator.GangOf(pod) != "":
+		return "in a gang"
 	case optedOut(pod, read):
 		return "opted out of eviction"
 	case w.waiting:

@@ -140,6 +140,7 @@ func TestWhatGoes(t *testing.T) {
 		{"a lower class", func(_ *scene, p *corev1.Pod) { p.Annotations[api.ClassKey] = "latency" }, "large"},
 		{"a lower deletion cost", func(_ *scene, p *corev1.Pod) { p.Annotations[corev1.PodDeletionCost] = "5" }, "large"},
 		{"not a pinned pod", func(_ *scene, p *corev1.Pod) { p.Annotations[api.ClassKey] = "pinned" }, "large"},
+		{"not a gang's member", func(_ *scene, p *corev1.Pod) { p.Labels["scheduling.x-k8s.io/pod-group"] = "job" }, "large"},
 		{"not one that opts out", func(_ *scene, p *corev1.Pod) { p.Annotations[api.EvictionKey] = "off" }, "large"},
 		{"nor one that tried to", func(_ *scene, p *corev1.Pod) { p.Annotations[api.EvictionKey] = "of" }, "large"},
 		{"nor one that tells Koordinator so", func(_ *scene, p *corev1.Pod) { p.Annotations["scheduling.koordinator.sh/eviction-cost"] = "2147483647" }, "large"},

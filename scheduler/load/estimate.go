@@ -58,6 +58,11 @@ func skim(pod *corev1.Pod, namespaces corelisters.NamespaceLister) *metrics.Pod 
 	return p
 }
 
+// IsBatch reports whether a pod's agent will treat it as batch work.
+func IsBatch(pod *corev1.Pod, namespaces corelisters.NamespaceLister) bool {
+	return skim(pod, namespaces).Batch()
+}
+
 // classify returns the metadata that it went by.
 func classify(p *metrics.Pod, pod *corev1.Pod, namespaces corelisters.NamespaceLister) *metav1.ObjectMeta {
 	var namespace metav1.Object

@@ -30,6 +30,11 @@ type Metric struct {
 	// All is the whole node's load, and Protected leaves out batch work.
 	All, Protected Load
 	Pods           map[types.UID]PodUse
+	Capacity       metrics.Amount
+	// The pressures are the node's.
+	CPUPressure, MemoryPressure *int32
+	Disks                       []Disk
+	NICs                        []NIC
 }
 
 // Load is current use with its history.
@@ -72,6 +77,8 @@ func DigestMetric(report *api.NodeMetric) *Metric {
 		return nil
 	}
 	m := &Metric{Made: s.UpdateTime.Time, All: digestLoad(s.Node), Pods: make(map[types.UID]PodUse, len(s.Pods))}
+	m.Capacity, m.CPUPressure, m.MemoryPressure = amount(s.Capacity.CPU, s.Capacity.Memory), s.Node.CPUPressurePercent, s.Node.MemoryPressurePercent
+	m.Disks, m.NICs = digestIO(s)
 	if s.Protected != nil && s.Protected.CPU != nil && s.Protected.Memory != nil {
 		m.Protected = digestLoad(*s.Protected)
 	} else {

@@ -27,6 +27,7 @@ type Topology struct {
 	Pinning api.CPUPinningSettings
 	Pins    metrics.Pins
 	GPUs    []api.GPU
+	RDT     bool
 }
 
 // Fresh reports whether there is a report, and it is recent.
@@ -43,7 +44,7 @@ func DigestTopology(report *api.NodeTopology) *Topology {
 		err = cmp.Or(err, parseErr)
 		return cpus
 	}
-	t := &Topology{Made: s.UpdateTime.Time, Machine: machine, Usable: parse(s.Shared), GPUs: s.GPUs, Pinning: api.DefaultSettings().CPU.Pinning}
+	t := &Topology{Made: s.UpdateTime.Time, Machine: machine, Usable: parse(s.Shared), GPUs: s.GPUs, RDT: s.RDT, Pinning: api.DefaultSettings().CPU.Pinning}
 	if o := s.Pinning; o != nil {
 		t.Pinning = api.CPUPinningSettings{Threads: o.Threads, WholeL3: o.WholeL3, SingleNUMANode: o.SingleNUMANode, BindMemory: o.BindMemory}
 	}

@@ -1,4 +1,5 @@
 {{- define "headroom.scheduler.config" -}}
+{{- $plugins := include "headroom.scheduler.plugins" . | fromJsonArray -}}
 apiVersion: kubescheduler.config.k8s.io/v1
 kind: KubeSchedulerConfiguration
 leaderElection:
@@ -12,9 +13,15 @@ profiles:
         enabled:
           - {name: HeadroomLoad, weight: 2}
           - {name: HeadroomTopology, weight: 10}
+          {{- range $plugins }}
+          - {name: Headroom{{ title . }}{{ if eq . "locality" }}, weight: 2{{ end }}}
+          {{- end }}
         # These two score by requests, which real load replaces. Requests must still fit.
         disabled:
           - name: NodeResourcesBalancedAllocation
+          {{- if has "preemption" $plugins }}
+          - name: DefaultPreemption
+          {{- end }}
       preScore:
         disabled:
           - name: NodeResourcesFit
@@ -24,10 +31,19 @@ profiles:
     pluginConfig:
       - name: HeadroomLoad
         args: {{- toYaml (.Values.scheduler.load | default dict) | nindent 10 }}
+      {{- if has "locality" $plugins }}
+      - name: HeadroomLocality
+        args: {{- omit .Values.scheduler.plugins.locality "enabled" | toYaml | nindent 10 }}
+      {{- end }}
+      {{- if has "labels" $plugins }}
+      - name: HeadroomLabels
+        args: {namespace: {{ .Release.Namespace | quote }}}
+      {{- end }}
 {{- end }}
 
 {{- if (.Values.scheduler).enabled }}
 {{- $self := dict "root" . "name" "scheduler" }}
+{{- $plugins := include "headroom.scheduler.plugins" . | fromJsonArray }}
 {{- /* Some providers report a minor version such as "34+". The image is built from 1.37, and goes back three releases. */}}
 {{- $minor := regexFind "^[0-9]+" .Capabilities.KubeVersion.Minor | int }}
 {{- if lt $minor 34 }}
@@ -44,11 +60,15 @@ rules:
   - apiGroups: [headroom.dev]
     resources: [nodemetrics, nodetopologies]
     verbs: [list, watch]
+  {{- include "headroom.scheduler.pluginRules" $plugins | replace "\n" "\n  " }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata: {{- include "headroom.central.metadata" $self | nindent 2 }}
 rules: {{- include "headroom.central.leaseRules" $self | nindent 2 }}
+  {{- if has "labels" $plugins }}
+  - {apiGroups: [""], resources: [configmaps], resourceNames: [headroom-config], verbs: [list, watch]}
+  {{- end }}
 {{- /* The cluster's own roles follow its version and its feature gates. */}}
 {{- range list "headroom-scheduler" "system:kube-scheduler" "system:volume-scheduler" }}
 ---

@@ -23,7 +23,7 @@ apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata: {{- $metadata | nindent 2 }}
 rules:
-  - {apiGroups: [""], resources: [nodes, pods], verbs: [list]}
+  - {apiGroups: [""], resources: [nodes, pods], verbs: [list, patch]}
   - {apiGroups: [""], resources: [nodes/status], verbs: [patch]}
   - {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
   - {apiGroups: [headroom.dev], resources: [nodemetrics], verbs: [list]}
@@ -35,6 +35,7 @@ metadata: {{- $metadata | nindent 2 }}
   namespace: {{ .Release.Namespace }}
 rules:
   - {apiGroups: [apps], resources: [daemonsets], resourceNames: [headroom-agent], verbs: [get, patch]}
+  - {apiGroups: [apps], resources: [deployments/scale], resourceNames: [headroom-scheduler], verbs: [patch]}
   - {apiGroups: [""], resources: [pods], verbs: [create, get, delete]}
   - {apiGroups: [""], resources: [pods/log], verbs: [get]}
 {{- range list "ClusterRole" "Role" }}

@@ -4,50 +4,77 @@ package main
 import (
 	"context"
 	"os"
+	"sync"
 
-	"k8s.io/apimachinery/pkg/runtime"
-	"k8s.io/client-go/rest"
+	"github.com/spf13/cobra"
+	"k8s.io/apiserver/pkg/server"
+	"k8s.io/client-go/tools/cache"
 	"k8s.io/component-base/cli"
+	cliflag "k8s.io/component-base/cli/flag"
+	"k8s.io/component-base/cli/globalflag"
+	"k8s.io/component-base/compatibility"
+	"k8s.io/component-base/featuregate"
+	"k8s.io/component-base/logs"
+	logsapi "k8s.io/component-base/logs/api/v1"
 	_ "k8s.io/component-base/logs/json/register"          // These three are what
 	_ "k8s.io/component-base/metrics/prometheus/clientgo" // kube-scheduler's own
 	_ "k8s.io/component-base/metrics/prometheus/version"  // main adds.
-	fwk "k8s.io/kube-scheduler/framework"
+	"k8s.io/component-base/version/verflag"
+	"k8s.io/klog/v2"
 	"k8s.io/kubernetes/cmd/kube-scheduler/app"
-
-	"github.com/headroom-dev/headroom/scheduler/load"
-	"github.com/headroom-dev/headroom/scheduler/placement"
-	"github.com/headroom-dev/headroom/scheduler/reports"
+	"k8s.io/kubernetes/cmd/kube-scheduler/app/options"
+	"k8s.io/kubernetes/pkg/scheduler/framework"
 )
 
+// kube-scheduler's own command would do, but it tells nobody when it has the lease.
 func main() {
-	openMetrics, openTopologies := shared(reports.Metrics), shared(reports.Topologies)
-	command := app.NewSchedulerCommand(
-		app.WithPlugin(load.Name, func(ctx context.Context, args runtime.Object, h fwk.Handle) (fwk.Plugin, error) {
-			return load.New(ctx, args, h, func() (*reports.Store[reports.Metric], error) { return openMetrics(ctx, h) })
-		}),
-		app.WithPlugin(placement.Name, func(ctx context.Context, _ runtime.Object, h fwk.Handle) (fwk.Plugin, error) {
-			store, err := openTopologies(ctx, h)
-			if err != nil {
-				return nil, err
-			}
-			return placement.New(ctx, h, store), nil
-		}),
-	)
-	command.Use, command.Long = "headroom-scheduler", "headroom-scheduler is kube-scheduler, with plugins that place pods by real load and by hardware topology."
+	o := options.NewOptions()
+	command := &cobra.Command{
+		Use:               "headroom-scheduler",
+		Long:              "headroom-scheduler is kube-scheduler, with plugins that place pods by real load and by hardware topology, and opt-in ones for jobs.",
+		Args:              cobra.OnlyValidArgs,
+		ValidArgs:         []string{""},
+		PersistentPreRunE: func(*cobra.Command, []string) error { return o.ComponentGlobalsRegistry.Set() },
+		RunE: func(command *cobra.Command, _ []string) error {
+			verflag.PrintAndExitIfRequested()
+			cliflag.PrintFlags(command.Flags())
+			return run(server.SetupSignalContext(), o)
+		},
+	}
+	global := o.Flags.FlagSet("global")
+	verflag.AddFlags(global)
+	globalflag.AddGlobalFlags(global, command.Name(), logs.SkipLoggingConfigurationFlags())
+	for _, set := range o.Flags.FlagSets {
+		command.Flags().AddFlagSet(set)
+	}
+	cliflag.SetUsageAndHelpFunc(command, *o.Flags, 0)
 	os.Exit(cli.Run(command))
 }
 
-// shared gives every profile the same store. Profiles are set up one at a time.
-func shared[D reports.Metric | reports.Topology](newSource func(*rest.Config) (*reports.Source[D], error)) func(context.Context, fwk.Handle) (*reports.Store[D], error) {
-	var store *reports.Store[D]
-	return func(ctx context.Context, h fwk.Handle) (*reports.Store[D], error) {
-		if store == nil {
-			source, err := newSource(h.KubeConfig())
-			if err != nil {
-				return nil, err
-			}
-			store = source.Watch(ctx)
-		}
-		return store, nil
+func run(ctx context.Context, o *options.Options) (err error) {
+	gates := o.ComponentGlobalsRegistry.FeatureGateFor(compatibility.DefaultKubeComponent)
+	if err := logsapi.ValidateAndApply(o.Logs, gates); err != nil {
+		return err
 	}
+	if o.InformerName, err = cache.NewInformerName("kube-scheduler"); err != nil {
+		return err
+	}
+	all := newPlugins()
+	config, scheduler, err := app.Setup(ctx, o, all.list()...)
+	if err != nil {
+		return err
+	}
+	if mutable, ok := gates.(featuregate.MutableFeatureGate); ok {
+		mutable.AddMetrics()
+	}
+	o.ComponentGlobalsRegistry.AddMetrics()
+
+	scheduler.FailureHandler = tellEveryReason(scheduler.FailureHandler)
+	// The scheduler asks for its first pod once it leads and its caches are full, and exits when it loses the lease.
+	next, lead := scheduler.NextEntity, sync.OnceFunc(func() { all.startControllers(ctx) })
+	scheduler.NextEntity = func(log klog.Logger) (framework.QueuedEntityInfo, error) {
+		lead()
+		return next(log)
+	}
+	return app.Run(ctx, config, scheduler)
 }

@@ -1,0 +1,71 @@
+package cleanup
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/headroom-dev/headroom/internal/marks"
+)
+
+const schedulerName = "headroom-scheduler"
+
+// unmark takes off the node labels and deletion costs that the scheduler has set. It stops the scheduler first, which would set them again.
+func (c *Cleanup) unmark(ctx context.Context) error {
+	if found, err := c.removeMarks(ctx, true, c.DryRun); err != nil || !found || c.DryRun {
+		return err
+	}
+	home := c.Cluster.Home(ctx)
+	_, err := c.Cluster.AppsV1().Deployments(home).Patch(ctx, schedulerName, types.MergePatchType, []byte(`{"spec":{"replicas":0}}`), metav1.PatchOptions{}, "scale")
+	if err == nil {
+		c.tell("", "stop the scheduler")
+	} else if !apierrors.IsNotFound(err) {
+		return fmt.Errorf("stopping the scheduler: %w", err)
+	}
+	return await(ctx, func() error {
+		replicas, err := c.Cluster.CoreV1().Pods(home).List(ctx, metav1.ListOptions{LabelSelector: "app.kubernetes.io/name=" + schedulerName, FieldSelector: "status.phase=Running"})
+		if err == nil && len(replicas.Items) > 0 {
+			return errors.New("the scheduler has not stopped")
+		}
+		if err == nil {
+			_, err = c.removeMarks(ctx, false, true)
+		}
+		return err
+	})
+}
+
+func (c *Cleanup) removeMarks(ctx context.Context, dryRun, tell bool) (found bool, err error) {
+	core := c.Cluster.CoreV1()
+	nodes, nodesErr := core.Nodes().List(ctx, metav1.ListOptions{})
+	pods, podsErr := core.Pods("").List(ctx, metav1.ListOptions{FieldSelector: "spec.nodeName!="})
+	if err := errors.Join(nodesErr, podsErr); err != nil {
+		return false, err
+	}
+	remove := func(resource string, object *metav1.ObjectMeta, patch []byte, node, what string) {
+		if patch == nil {
+			return
+		}
+		if found = true; tell {
+			c.tell(node, "remove %s", what)
+		}
+		if !dryRun {
+			request := core.RESTClient().Patch(types.MergePatchType).NamespaceIfScoped(object.Namespace, object.Namespace != "").Resource(resource).Name(object.Name)
+			if failure := request.Body(patch).Do(ctx).Error(); !apierrors.IsNotFound(failure) {
+				err = errors.Join(err, failure)
+			}
+		}
+	}
+	for i := range nodes.Items {
+		node := &nodes.Items[i]
+		remove("nodes", &node.ObjectMeta, marks.LabelPatch(node, nil), node.Name, "its labels from live state")
+	}
+	for i := range pods.Items {
+		pod := &pods.Items[i]
+		remove("pods", &pod.ObjectMeta, marks.CostPatch(pod, ""), pod.Spec.NodeName, "the deletion cost of "+pod.Namespace+"/"+pod.Name)
+	}
+	return found, err
+}

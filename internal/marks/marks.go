@@ -1,0 +1,65 @@
+// Package marks is what the scheduler's controllers write on other people's objects, so that an uninstall can take it off again.
+package marks
+
+import (
+	"encoding/json"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/headroom-dev/headroom/api"
+)
+
+// ownCost repeats a deletion cost that is ours. A cost that differs from it is someone else's.
+const ownCost = api.Group + "/deletion-cost"
+
+// patch is a merge patch, in which nil removes a key.
+type patch struct {
+	Metadata struct {
+		ResourceVersion string             `json:"resourceVersion,omitempty"`
+		Labels          map[string]*string `json:"labels,omitempty"`
+		Annotations     map[string]*string `json:"annotations,omitempty"`
+	} `json:"metadata"`
+}
+
+// CostPatch gives a pod a deletion cost, or with an empty one takes ours away. It is nil if nothing is to change.
+func CostPatch(pod metav1.Object, cost string) []byte {
+	have, ours := pod.GetAnnotations()[corev1.PodDeletionCost], pod.GetAnnotations()[ownCost]
+	var p patch
+	switch {
+	case have != "" && have != ours && ours != "":
+		p.Metadata.Annotations = map[string]*string{ownCost: nil}
+	case have != "" && have != ours, have == cost && ours == cost:
+		return nil
+	case cost == "":
+		p.Metadata.Annotations = map[string]*string{corev1.PodDeletionCost: nil, ownCost: nil}
+	default:
+		p.Metadata.Annotations = map[string]*string{corev1.PodDeletionCost: &cost, ownCost: &cost}
+	}
+	// Someone may be setting a cost just now.
+	p.Metadata.ResourceVersion = pod.GetResourceVersion()
+	data, _ := json.Marshal(p)
+	return data
+}
+
+// LabelPatch leaves a node with just these labels under api.NodeLabelPrefix. It is nil if nothing is to change.
+func LabelPatch(node metav1.Object, want map[string]string) []byte {
+	var p patch
+	p.Metadata.Labels = map[string]*string{}
+	for key := range node.GetLabels() {
+		if _, wanted := want[key]; !wanted && strings.HasPrefix(key, api.NodeLabelPrefix) {
+			p.Metadata.Labels[key] = nil
+		}
+	}
+	for key, value := range want {
+		if node.GetLabels()[key] != value {
+			p.Metadata.Labels[key] = &value
+		}
+	}
+	if len(p.Metadata.Labels) == 0 {
+		return nil
+	}
+	data, _ := json.Marshal(p)
+	return data
+}

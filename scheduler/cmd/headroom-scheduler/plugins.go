@@ -1,0 +1,134 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/client-go/kubernetes"
+	"k8s.io/client-go/rest"
+	fwk "k8s.io/kube-scheduler/framework"
+	"k8s.io/kubernetes/cmd/kube-scheduler/app"
+
+	"github.com/headroom-dev/headroom/scheduler/dependency"
+	"github.com/headroom-dev/headroom/scheduler/gang"
+	"github.com/headroom-dev/headroom/scheduler/internal/control"
+	"github.com/headroom-dev/headroom/scheduler/internal/trial"
+	"github.com/headroom-dev/headroom/scheduler/load"
+	"github.com/headroom-dev/headroom/scheduler/locality"
+	"github.com/headroom-dev/headroom/scheduler/nodelabels"
+	"github.com/headroom-dev/headroom/scheduler/placement"
+	"github.com/headroom-dev/headroom/scheduler/pools"
+	"github.com/headroom-dev/headroom/scheduler/preempt"
+	"github.com/headroom-dev/headroom/scheduler/quota"
+	"github.com/headroom-dev/headroom/scheduler/reports"
+)
+
+// plugins makes those that the profiles enable. They are set up one at a time, in no fixed order.
+type plugins struct {
+	metrics     func(context.Context, fwk.Handle) (*reports.Store[reports.Metric], error)
+	topologies  func(context.Context, fwk.Handle) (*reports.Store[reports.Topology], error)
+	profiles    map[string]*profile
+	controllers []controller
+}
+
+// profile is what the plugins of one profile share.
+type profile struct {
+	h trial.Framework
+	// client has a rate limit of its own, so that no binding waits behind a controller.
+	client kubernetes.Interface
+	holds  *trial.Holds
+	peers  preempt.Peers
+}
+
+// controller is a plugin that has one.
+type controller interface {
+	fwk.Plugin
+	control.Controller
+}
+
+func newPlugins() *plugins {
+	return &plugins{metrics: shared(reports.Metrics), topologies: shared(reports.Topologies), profiles: map[string]*profile{}}
+}
+
+func (all *plugins) list() []app.Option {
+	return []app.Option{
+		all.with(load.Name, func(ctx context.Context, args runtime.Object, p *profile) (fwk.Plugin, error) {
+			return load.New(ctx, args, p.h, func() (*reports.Store[reports.Metric], error) { return all.metrics(ctx, p.h) })
+		}),
+		all.with(placement.Name, func(ctx context.Context, _ runtime.Object, p *profile) (fwk.Plugin, error) {
+			store, err := all.topologies(ctx, p.h)
+			if err != nil {
+				return nil, err
+			}
+			return placement.New(ctx, p.h, store), nil
+		}),
+		all.with(dependency.Name, func(_ context.Context, _ runtime.Object, p *profile) (fwk.Plugin, error) {
+			return dependency.New(p.h)
+		}),
+		all.with(gang.Name, func(ctx context.Context, _ runtime.Object, p *profile) (_ fwk.Plugin, err error) {
+			p.peers.Gangs, err = gang.New(ctx, p.h, p.client, p.holds)
+			return p.peers.Gangs, err
+		}),
+		all.with(quota.Name, func(ctx context.Context, _ runtime.Object, p *profile) (_ fwk.Plugin, err error) {
+			p.peers.Quotas, err = quota.New(ctx, p.h, p.holds)
+			return p.peers.Quotas, err
+		}),
+		all.with(pools.Name, func(ctx context.Context, _ runtime.Object, p *profile) (fwk.Plugin, error) {
+			return pools.New(ctx, p.h, p.client, p.holds)
+		}),
+		all.with(locality.Name, func(ctx context.Context, args runtime.Object, p *profile) (fwk.Plugin, error) {
+			return locality.New(ctx, args, p.h, func() (*reports.Store[reports.Metric], error) { return all.metrics(ctx, p.h) })
+		}),
+		all.with(nodelabels.Name, func(ctx context.Context, args runtime.Object, p *profile) (fwk.Plugin, error) {
+			metrics, metricsErr := all.metrics(ctx, p.h)
+			topologies, err := all.topologies(ctx, p.h)
+			if err := errors.Join(metricsErr, err); err != nil {
+				return nil, err
+			}
+			return nodelabels.New(ctx, args, p.h, p.client, metrics, topologies)
+		}),
+		all.with(preempt.Name, func(ctx context.Context, _ runtime.Object, p *profile) (fwk.Plugin, error) {
+			return preempt.New(ctx, p.h, p.holds, &p.peers)
+		}),
+	}
+}
+
+func (all *plugins) with(name string, build func(context.Context, runtime.Object, *profile) (fwk.Plugin, error)) app.Option {
+	return app.WithPlugin(name, func(ctx context.Context, args runtime.Object, h fwk.Handle) (fwk.Plugin, error) {
+		if all.profiles[h.ProfileName()] == nil {
+			client, err := kubernetes.NewForConfig(h.KubeConfig())
+			if err != nil {
+				return nil, fmt.Errorf("setting up the controllers' client: %w", err)
+			}
+			all.profiles[h.ProfileName()] = &profile{h: h.(trial.Framework), client: client, holds: trial.NewHolds(h)}
+		}
+		plugin, err := build(ctx, args, all.profiles[h.ProfileName()])
+		if c, has := plugin.(controller); has && err == nil {
+			all.controllers = append(all.controllers, c)
+		}
+		return plugin, err
+	})
+}
+
+func (all *plugins) startControllers(ctx context.Context) {
+	for _, c := range all.controllers {
+		go control.Run(ctx, c.Name(), c)
+	}
+}
+
+// shared gives every profile the same store.
+func shared[D reports.Metric | reports.Topology](newSource func(*rest.Config) (*reports.Source[D], error)) func(context.Context, fwk.Handle) (*reports.Store[D], error) {
+	var store *reports.Store[D]
+	return func(ctx context.Context, h fwk.Handle) (*reports.Store[D], error) {
+		if store == nil {
+			source, err := newSource(h.KubeConfig())
+			if err != nil {
+				return nil, err
+			}
+			store = source.Watch(ctx)
+		}
+		return store, nil
+	}
+}

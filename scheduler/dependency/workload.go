@@ -1,0 +1,149 @@
+package dependency
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	appsv1 "k8s.io/api/apps/v1"
+	batchv1 "k8s.io/api/batch/v1"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/validation"
+	"k8s.io/utils/ptr"
+)
+
+// key is the annotation that lists what a pod waits for.
+const key = "headroom.dev/after"
+
+type kind string
+
+const (
+	deployment  kind = "deployment"
+	statefulSet kind = "statefulset"
+	daemonSet   kind = "daemonset"
+	job         kind = "job"
+)
+
+// ref names a workload.
+type ref struct {
+	namespace string
+	kind      kind
+	name      string
+}
+
+func (r ref) String() string { return r.namespace + "/" + string(r.kind) + "/" + r.name }
+
+// from writes it as a pod in a namespace would.
+func (r ref) from(namespace string) string { return strings.TrimPrefix(r.String(), namespace+"/") }
+
+// parse reads [NAMESPACE/]KIND/NAME, with commas or spaces between.
+func parse(text, namespace string) (refs []ref, err error) {
+	for field := range strings.FieldsSeq(strings.ReplaceAll(text, ",", " ")) {
+		parts := strings.Split(field, "/")
+		if len(parts) == 2 {
+			parts = slices.Insert(parts, 0, namespace)
+		}
+		if len(parts) != 3 || len(validation.IsDNS1123Label(parts[0])) > 0 || len(validation.IsDNS1123Subdomain(parts[2])) > 0 {
+			return nil, fmt.Errorf("%s: %.64q is not KIND/NAME or NAMESPACE/KIND/NAME", key, field)
+		}
+		r := ref{parts[0], kind(strings.ToLower(parts[1])), parts[2]}
+		if !slices.Contains([]kind{deployment, statefulSet, daemonSet, job}, r.kind) {
+			return nil, fmt.Errorf("%s: %.64q is not one of deployment, statefulset, daemonset, job", key, parts[1])
+		}
+		refs = append(refs, r)
+	}
+	return refs, nil
+}
+
+// workload is what matters of one.
+type workload struct {
+	// unready is empty once pods may follow it, and otherwise says why not.
+	unready string
+	// after is the annotation of its own pods.
+	after string
+}
+
+// describe takes any of the four kinds.
+func describe(object metav1.Object) (r ref, w workload) {
+	r = ref{namespace: object.GetNamespace(), name: object.GetName()}
+	replicated := func(k kind, template *corev1.PodTemplateSpec, observed int64, ready, wanted int32) {
+		r.kind, w.after = k, template.Annotations[key]
+		switch {
+		case observed < object.GetGeneration():
+			w.unready = "its controller has yet to see it"
+		case wanted == 0:
+			w.unready = "it has no pods"
+		case ready < wanted:
+			w.unready = fmt.Sprintf("%d of %d pods are ready", ready, wanted)
+		}
+	}
+	switch o := object.(type) {
+	case *appsv1.Deployment:
+		replicated(deployment, &o.Spec.Template, o.Status.ObservedGeneration, o.Status.ReadyReplicas, ptr.Deref(o.Spec.Replicas, 1))
+	case *appsv1.StatefulSet:
+		replicated(statefulSet, &o.Spec.Template, o.Status.ObservedGeneration, o.Status.ReadyReplicas, ptr.Deref(o.Spec.Replicas, 1))
+	case *appsv1.DaemonSet:
+		replicated(daemonSet, &o.Spec.Template, o.Status.ObservedGeneration, o.Status.NumberReady, o.Status.DesiredNumberScheduled)
+	case *batchv1.Job:
+		r.kind, w = job, workload{"it has not completed", o.Spec.Template.Annotations[key]}
+		for _, c := range o.Status.Conditions {
+			if c.Status == corev1.ConditionTrue && c.Type == batchv1.JobComplete {
+				w.unready = ""
+			} else if c.Status == corev1.ConditionTrue && c.Type == batchv1.JobFailed {
+				w.unready = "it has failed"
+			}
+		}
+	}
+	return r, w
+}
+
+// graph holds every workload.
+type graph map[ref]workload
+
+// check says what a pod waits for, if anything.
+func (g graph) check(pod *corev1.Pod) error {
+	refs, err := parse(pod.Annotations[key], pod.Namespace)
+	if err != nil {
+		return err
+	}
+	var waits []string
+	for _, r := range refs {
+		if w, exists := g[r]; !exists {
+			waits = append(waits, r.from(pod.Namespace)+" (it does not exist)")
+		} else if w.unready != "" {
+			waits = append(waits, r.from(pod.Namespace)+" ("+w.unready+")")
+		}
+	}
+	if len(waits) == 0 {
+		return nil
+	}
+	cause := "waits for " + strings.Join(waits, " and ")
+	if cycle := g.cycle(refs, nil, map[ref]bool{}); cycle != nil {
+		names := make([]string, len(cycle))
+		for i, r := range cycle {
+			names[i] = r.from(pod.Namespace)
+		}
+		cause += ", and the dependencies form a cycle: " + strings.Join(names, " -> ")
+	}
+	return errors.New(cause)
+}
+
+// cycle returns one that leads through unready workloads alone, with its first member again at the end.
+func (g graph) cycle(refs, path []ref, cleared map[ref]bool) []ref {
+	for _, r := range refs {
+		if i := slices.Index(path, r); i >= 0 {
+			return append(slices.Clone(path[i:]), r)
+		}
+		if w := g[r]; w.unready != "" && !cleared[r] {
+			// That workload's own pods report a mistake in this.
+			next, _ := parse(w.after, r.namespace)
+			if found := g.cycle(next, append(path, r), cleared); found != nil {
+				return found
+			}
+			cleared[r] = true
+		}
+	}
+	return nil
+}

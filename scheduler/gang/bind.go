@@ -1,0 +1,191 @@
+package gang
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/tools/cache"
+	fwk "k8s.io/kube-scheduler/framework"
+
+	"github.com/headroom-dev/headroom/scheduler/internal/control"
+)
+
+// idleRetry is for what no event of ours tells of, such as a pod that another's affinity needs.
+const idleRetry = time.Minute
+
+// Reserve ends the member's hold, since the scheduler counts it on its node now.
+func (p *Plugin) Reserve(_ context.Context, state fwk.CycleState, pod *corev1.Pod, _ string) *fwk.Status {
+	if nameOf(pod).Name != "" {
+		if p.holds.Release(pod); cycleOf(state).plan == nil {
+			p.plans.release(pod)
+		}
+	}
+	return nil
+}
+
+// Unreserve takes the whole plan down with any member.
+func (p *Plugin) Unreserve(_ context.Context, state fwk.CycleState, pod *corev1.Pod, node string) {
+	if pl := cycleOf(state).plan; pl != nil {
+		p.abort(pl, fmt.Errorf("%s lost its place on %s", pod.Name, node), shortRest)
+	}
+	p.plans.recall(pod)
+}
+
+// Permit keeps the members waiting until they all have their room.
+func (p *Plugin) Permit(_ context.Context, state fwk.CycleState, pod *corev1.Pod, _ string) (*fwk.Status, time.Duration) {
+	pl := cycleOf(state).plan
+	if pl == nil {
+		return nil, 0
+	}
+	last, err := p.plans.advance(pl, pod.UID, reserved)
+	if err != nil {
+		return control.Refuse(err), 0
+	}
+	if !last {
+		// The sweep ends the wait first, and says why.
+		return fwk.NewStatus(fwk.Wait), time.Until(pl.deadline) + 5*time.Second
+	}
+	for uid := range pl.members {
+		if waiting := p.h.GetWaitingPod(uid); waiting != nil {
+			waiting.Allow(Name)
+		}
+	}
+	return nil, 0
+}
+
+// PreBindPreFlight skips the pods that wait for no other.
+func (*Plugin) PreBindPreFlight(_ context.Context, state fwk.CycleState, _ *corev1.Pod, _ string) (*fwk.PreBindPreFlightResult, *fwk.Status) {
+	if cycleOf(state).plan == nil {
+		return nil, fwk.NewStatus(fwk.Skip)
+	}
+	return nil, nil
+}
+
+// PreBind comes after the volumes and the devices, which can take minutes and can fail. It waits until every member has its own.
+func (p *Plugin) PreBind(ctx context.Context, state fwk.CycleState, pod *corev1.Pod, _ string) *fwk.Status {
+	pl := cycleOf(state).plan
+	if pl == nil {
+		return nil
+	}
+	if last, _ := p.plans.advance(pl, pod.UID, prepared); last {
+		p.retry(pl.gang)
+	}
+	select {
+	case <-ctx.Done():
+		p.abort(pl, fmt.Errorf("%s was stopped: %w", pod.Name, context.Cause(ctx)), shortRest)
+	case <-pl.over:
+	}
+	return fwk.AsStatus(pl.failure)
+}
+
+func (p *Plugin) abort(pl *plan, cause error, rest time.Duration) {
+	if p.plans.fail(pl, cause, rest) {
+		p.dismiss(pl)
+	}
+}
+
+// dismiss frees all that a failed plan holds.
+func (p *Plugin) dismiss(pl *plan) {
+	p.holds.Release(slices.Collect(maps.Values(pl.members))...)
+	for uid := range pl.members {
+		if waiting := p.h.GetWaitingPod(uid); waiting != nil {
+			waiting.Reject(Name, pl.failure.Error())
+		}
+		if preparing := p.h.GetPodInPreBind(uid); preparing != nil {
+			preparing.CancelPod(pl.failure.Error())
+		}
+	}
+}
+
+// sweep keeps the plans' time, and mends what their races leave: a member that began to wait just
+// after its plan failed, or that went back to the queue just after it was called.
+func (p *Plugin) sweep(now time.Time) {
+	rested, open := p.plans.sweep(now, func(member *corev1.Pod) bool {
+		pod := p.current(member)
+		return pod == nil || pod.Spec.NodeName != ""
+	})
+	for _, pl := range rested {
+		p.retry(pl.gang)
+	}
+	for _, pl := range open {
+		if current, failure := p.plans.of(pl.gang); current == pl && failure != nil {
+			p.dismiss(pl)
+			continue
+		}
+		if now.After(pl.deadline) {
+			p.abort(pl, p.plans.overdue(pl), min(pl.timeout, longRest))
+		}
+		_, due := p.plans.progress(pl)
+		for _, member := range due {
+			if pod := p.current(member); pod == nil || pod.DeletionTimestamp != nil || pod.Spec.NodeName != "" || nameOf(pod) != pl.gang {
+				p.abort(pl, fmt.Errorf("%s has left it", member.Name), shortRest)
+			} else {
+				control.Retry(p.h, []*corev1.Pod{pod})
+			}
+		}
+	}
+	if now.Sub(p.retried) >= idleRetry {
+		p.retried = now
+		for _, name := range p.names() {
+			p.retry(name)
+		}
+	}
+}
+
+// current is nil if the pod has gone or ended.
+func (p *Plugin) current(pod *corev1.Pod) *corev1.Pod {
+	if object, found, _ := p.live.GetByKey(cache.MetaObjectToName(pod).String()); found && object.(*corev1.Pod).UID == pod.UID {
+		return object.(*corev1.Pod)
+	}
+	return nil
+}
+
+// Waits reports whether the pod was refused for its gang's sake, so that making room for it alone would not help.
+// The shortfall is set if making room for the gang would.
+func Waits(state fwk.CycleState) (waits bool, short *Shortfall) {
+	c := cycleOf(state)
+	return c.refused || c.plan != nil, c.shortfall
+}
+
+// Standing lists the members of a pod's gang that hold room, and says how many must, if any is to.
+func (p *Plugin) Standing(pod *corev1.Pod) (members []*corev1.Pod, least int) {
+	name := nameOf(pod)
+	if name.Name == "" {
+		return nil, 0
+	}
+	// The plan is read first, or one that succeeds meanwhile would be missed.
+	var holding []*corev1.Pod
+	if pl, failure := p.plans.of(name); pl != nil && failure == nil {
+		holding, _ = p.plans.progress(pl)
+	}
+	g, byUID := p.gather(name), map[types.UID]*corev1.Pod{}
+	for _, member := range slices.Concat(holding, g.placed) {
+		byUID[member.UID] = member
+	}
+	if members = slices.Collect(maps.Values(byUID)); g.problem != nil || len(holding) > 0 {
+		return members, len(members)
+	}
+	return members, g.minimum - g.succeeded
+}
+
+// Withdraw takes a pod that is to be preempted out of its gang, and ends any plan. It reports whether that is enough, since the pod is not bound.
+func (p *Plugin) Withdraw(pod *corev1.Pod) bool {
+	name := nameOf(pod)
+	if name.Name == "" {
+		return false
+	}
+	if pl, _ := p.plans.of(name); pl != nil {
+		p.abort(pl, fmt.Errorf("%s was preempted", pod.Name), shortRest)
+	}
+	binding := p.plans.binding(name)[pod.UID] != nil
+	if now := p.current(pod); !binding && now != nil && now.Spec.NodeName == "" {
+		return true
+	}
+	p.plans.doom(pod)
+	return false
+}

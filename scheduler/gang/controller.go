@@ -1,0 +1,126 @@
+package gang
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	policyv1 "k8s.io/api/policy/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/tools/cache"
+
+	"github.com/headroom-dev/headroom/scheduler/internal/control"
+)
+
+type phase string
+
+const (
+	phasePending    phase = "Pending"
+	phaseScheduling phase = "Scheduling"
+	phaseRunning    phase = "Running"
+	phaseFinished   phase = "Finished"
+	phaseFailed     phase = "Failed"
+)
+
+// Pass writes the PodGroups' status, and frees the room of gangs that have stayed below their minimum.
+func (p *Plugin) Pass(now time.Time) (writes []control.Write) {
+	partial := map[cache.ObjectName]time.Time{}
+	for _, name := range p.names() {
+		// A gang that lacks the pods, and not the room, is being scaled down or is ending.
+		g := p.gather(name)
+		if g.problem != nil || len(g.placed) == 0 || g.need() <= 0 || len(g.pending) < g.need() {
+			continue
+		}
+		since, known := p.partial[name]
+		if !known {
+			since = now
+		}
+		if partial[name] = since; now.Sub(since) > g.timeout {
+			writes, partial[name] = append(writes, func(ctx context.Context) error { return p.evict(ctx, name) }), now
+		}
+	}
+	p.partial = partial
+
+	for _, group := range p.groups.List() {
+		name := cache.MetaObjectToName(group)
+		ours := func(pod *corev1.Pod) bool { return pod.Spec.SchedulerName == p.h.ProfileName() }
+		if live := p.podsOf(p.live, name); len(live) > 0 && !slices.ContainsFunc(live, ours) {
+			continue
+		}
+		g := p.gather(name)
+		status := g.status(group.Status)
+		status.Conditions = control.Validity(&group.ObjectMeta, group.Status.Conditions, g.problem, now)
+		writes = append(writes, p.groups.SetStatus(group, status)...)
+	}
+	return writes
+}
+
+func (g *gang) status(last groupStatus) groupStatus {
+	s := groupStatus{Phase: phasePending, Succeeded: int32(g.succeeded), Failed: int32(g.failed)}
+	for _, pod := range g.placed {
+		if pod.Status.Phase == corev1.PodRunning {
+			s.Running++
+		}
+	}
+	switch live := len(g.placed) + len(g.pending) + g.others; {
+	case live == 0 && g.succeeded+g.failed <= int(last.Succeeded+last.Failed) && (last.Phase == phaseFinished || last.Phase == phaseFailed):
+		// The outcome outlasts the pods.
+		return last
+	case g.problem != nil:
+	case live == 0 && g.succeeded >= g.minimum:
+		s.Phase = phaseFinished
+	case live == 0 && g.failed > 0:
+		s.Phase = phaseFailed
+	case s.Running > 0 && int(s.Running)+g.succeeded >= g.minimum:
+		s.Phase = phaseRunning
+	case len(g.placed) > 0:
+		s.Phase = phaseScheduling
+	}
+	return s
+}
+
+// evict takes all of the placed members or, as far as it can tell beforehand, none.
+func (p *Plugin) evict(ctx context.Context, name cache.ObjectName) error {
+	g := p.gather(name)
+	if g.problem != nil || g.need() <= 0 {
+		return nil
+	}
+	tell := func(pod *corev1.Pod, reason, outcome string) {
+		p.h.EventRecorder().Eventf(pod, nil, corev1.EventTypeWarning, reason, "Evicting", "gang %s has had %d of its minimum of %d placed for %v, and the rest cannot be. %s",
+			name.Name, len(g.placed), g.minimum, g.timeout, outcome)
+	}
+	evict := func(pod *corev1.Pod, dryRun ...string) error {
+		err := p.client.CoreV1().Pods(pod.Namespace).EvictV1(ctx, &policyv1.Eviction{
+			ObjectMeta:    metav1.ObjectMeta{Namespace: pod.Namespace, Name: pod.Name},
+			DeleteOptions: &metav1.DeleteOptions{Preconditions: metav1.NewUIDPreconditions(string(pod.UID)), DryRun: dryRun},
+		})
+		if err != nil && !apierrors.IsNotFound(err) {
+			tell(pod, "GangStuck", fmt.Sprint("The API server refuses to evict this pod: ", err))
+			return err
+		}
+		return nil
+	}
+	for _, pod := range g.placed {
+		if ownerOf(pod) == "" {
+			tell(pod, "GangStuck", "It keeps its room, since no controller would make this pod again")
+			return nil
+		}
+		if err := evict(pod, metav1.DryRunAll); err != nil {
+			return err
+		}
+	}
+	// A large gang takes longer than a pass may, and stopping half-way helps nobody.
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), evictionTime)
+	defer cancel()
+	p.plans.doom(g.placed...)
+	for _, pod := range g.placed {
+		if err := evict(pod); err != nil {
+			return err
+		}
+		tell(pod, "GangTimedOut", "Its members are evicted, to start again together")
+	}
+	return nil
+}

@@ -1,0 +1,170 @@
+package control
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"fmt"
+	"maps"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"k8s.io/apimachinery/pkg/api/equality"
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/wait"
+	"k8s.io/client-go/dynamic"
+	"k8s.io/client-go/dynamic/dynamicinformer"
+	"k8s.io/client-go/rest"
+	"k8s.io/client-go/tools/cache"
+)
+
+// patience lets Helm finish making a CRD and the right to read it.
+const patience = time.Minute
+
+// Object is a custom resource. It is never changed once made.
+type Object[Spec, Status any] struct {
+	metav1.ObjectMeta `json:"metadata"`
+	Spec              Spec   `json:"spec"`
+	Status            Status `json:"status"`
+	// Err says why it could not be read whole, which another project's CRD may let happen.
+	Err error `json:"-"`
+}
+
+// Kind holds the objects of one custom resource.
+type Kind[Spec, Status any] struct {
+	client  dynamic.NamespaceableResourceInterface
+	version atomic.Uint64
+
+	mu      sync.RWMutex
+	objects map[cache.ObjectName]*Object[Spec, Status]
+	written map[cache.ObjectName]written
+}
+
+// written is a status that was sent, and the version that came of it.
+type written struct{ patch, before, after string }
+
+// Watch returns once it has every object: placing pods without their quotas or gangs would be worse than
+// not starting. It calls changed when an object comes or goes, or changes in more than its status.
+func Watch[Spec, Status any](ctx context.Context, config *rest.Config, resource schema.GroupVersionResource, changed func(cache.ObjectName)) (*Kind[Spec, Status], error) {
+	client, err := dynamic.NewForConfig(config)
+	if err != nil {
+		return nil, err
+	}
+	k := &Kind[Spec, Status]{client: client.Resource(resource), objects: map[cache.ObjectName]*Object[Spec, Status]{}, written: map[cache.ObjectName]written{}}
+	if wait.PollUntilContextTimeout(ctx, time.Second, patience, true, func(context.Context) (bool, error) {
+		_, err = k.client.List(ctx, metav1.ListOptions{Limit: 1})
+		return err == nil, nil
+	}) != nil {
+		return nil, fmt.Errorf("reading %s (is its CRD installed?): %w", resource.GroupResource(), err)
+	}
+	tell := func(name cache.ObjectName, object *Object[Spec, Status]) {
+		if k.set(name, object) {
+			k.version.Add(1)
+			changed(name)
+		}
+	}
+	read := func(raw any) {
+		object := new(Object[Spec, Status])
+		object.Err = runtime.DefaultUnstructuredConverter.FromUnstructured(raw.(*unstructured.Unstructured).Object, object)
+		object.ManagedFields = nil
+		tell(cache.MetaObjectToName(raw.(metav1.Object)), object)
+	}
+	informer := dynamicinformer.NewFilteredDynamicInformer(client, resource, "", 0, nil, nil).Informer()
+	// This fails only on an informer that has stopped.
+	handler, _ := informer.AddEventHandler(cache.ResourceEventHandlerFuncs{
+		AddFunc:    read,
+		UpdateFunc: func(_, raw any) { read(raw) },
+		DeleteFunc: func(raw any) {
+			if name, err := cache.DeletionHandlingObjectToName(raw); err == nil {
+				tell(name, nil)
+			}
+		},
+	})
+	go informer.RunWithContext(ctx)
+	if !cache.WaitForCacheSync(ctx.Done(), handler.HasSynced) {
+		return nil, ctx.Err()
+	}
+	return k, nil
+}
+
+// set reports whether more than the status has changed.
+func (k *Kind[Spec, Status]) set(name cache.ObjectName, now *Object[Spec, Status]) bool {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	old := k.objects[name]
+	if k.objects[name] = now; now == nil {
+		delete(k.objects, name)
+		delete(k.written, name)
+	}
+	return old == nil || now == nil || old.UID != now.UID || old.Generation != now.Generation ||
+		!maps.Equal(old.Labels, now.Labels) || !maps.Equal(old.Annotations, now.Annotations)
+}
+
+// Version rises with each change that Watch tells of.
+func (k *Kind[Spec, Status]) Version() uint64 { return k.version.Load() }
+
+// Get returns nil if there is no such object.
+func (k *Kind[Spec, Status]) Get(name cache.ObjectName) *Object[Spec, Status] {
+	k.mu.RLock()
+	defer k.mu.RUnlock()
+	return k.objects[name]
+}
+
+// List returns them all, the oldest first.
+func (k *Kind[Spec, Status]) List() []*Object[Spec, Status] {
+	k.mu.RLock()
+	defer k.mu.RUnlock()
+	return slices.SortedFunc(maps.Values(k.objects), func(a, b *Object[Spec, Status]) int {
+		return cmp.Or(a.CreationTimestamp.Compare(b.CreationTimestamp.Time), cmp.Compare(a.Namespace, b.Namespace), cmp.Compare(a.Name, b.Name))
+	})
+}
+
+// SetStatus returns the write that an object needs, or none.
+func (k *Kind[Spec, Status]) SetStatus(object *Object[Spec, Status], status Status) []Write {
+	if equality.Semantic.DeepEqual(object.Status, status) {
+		return nil
+	}
+	value, err := json.Marshal(status)
+	name, patch := cache.MetaObjectToName(object), fmt.Sprintf(`[{"op":"add","path":"/status","value":%s}]`, value)
+	k.mu.RLock()
+	last := k.written[name]
+	k.mu.RUnlock()
+	// Another project's CRD drops the fields that it does not know, and they would be sent for ever.
+	if last.patch == patch && (object.ResourceVersion == last.after || object.ResourceVersion == last.before) {
+		return nil
+	}
+	return []Write{func(ctx context.Context) error {
+		if err != nil {
+			return err
+		}
+		stored, err := k.client.Namespace(name.Namespace).Patch(ctx, name.Name, types.JSONPatchType, []byte(patch), metav1.PatchOptions{}, "status")
+		k.mu.Lock()
+		defer k.mu.Unlock()
+		if err == nil && k.objects[name] != nil {
+			k.written[name] = written{patch, object.ResourceVersion, stored.GetResourceVersion()}
+		}
+		return err
+	}}
+}
+
+// Validity returns an object's conditions, with Valid set by a problem or the lack of one.
+func Validity(object *metav1.ObjectMeta, conditions []metav1.Condition, problem error, now time.Time) []metav1.Condition {
+	valid := metav1.Condition{Type: "Valid", Status: metav1.ConditionTrue, Reason: "Accepted", ObservedGeneration: object.Generation}
+	if problem != nil {
+		valid.Status, valid.Reason, valid.Message = metav1.ConditionFalse, "Invalid", problem.Error()
+	}
+	// Where conditions are not stored, a time that moved would make every status a new one.
+	if valid.LastTransitionTime = metav1.NewTime(now.Truncate(time.Second)); len(conditions) == 0 {
+		valid.LastTransitionTime = object.CreationTimestamp
+	}
+	conditions = slices.Clone(conditions)
+	meta.SetStatusCondition(&conditions, valid)
+	return conditions
+}

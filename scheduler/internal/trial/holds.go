@@ -1,0 +1,83 @@
+package trial
+
+import (
+	"sync"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/klog/v2"
+	fwk "k8s.io/kube-scheduler/framework"
+)
+
+// Hold is room that is set aside for a pod which the scheduler has yet to place.
+type Hold struct {
+	Pod   *corev1.Pod
+	Node  string
+	Until time.Time
+	// Reclaimed marks room that was taken back from borrowers.
+	Reclaimed bool
+}
+
+// Holds keeps room on a node by nominating the pod there, and lets quotas and caps count it.
+type Holds struct {
+	h     fwk.Handle
+	mu    sync.Mutex
+	byPod map[types.UID]Hold
+}
+
+// NewHolds is for the plugins of one profile.
+func NewHolds(h fwk.Handle) *Holds { return &Holds{h: h, byPod: map[types.UID]Hold{}} }
+
+// Add replaces any hold that the pods have.
+func (s *Holds) Add(holds ...Hold) {
+	for _, hold := range holds {
+		s.h.AddNominatedPod(klog.Background(), Info(hold.Pod), &fwk.NominatingInfo{NominatingMode: fwk.ModeOverride, NominatedNodeName: hold.Node})
+		s.mu.Lock()
+		s.byPod[hold.Pod.UID] = hold
+		s.mu.Unlock()
+	}
+}
+
+// Release ends the pods' holds and nominations, and returns the holds.
+func (s *Holds) Release(pods ...*corev1.Pod) (released []Hold) {
+	for _, pod := range pods {
+		s.h.DeleteNominatedPodIfExists(pod)
+		s.mu.Lock()
+		if hold, held := s.byPod[pod.UID]; held && time.Now().Before(hold.Until) {
+			released = append(released, hold)
+		}
+		delete(s.byPod, pod.UID)
+		s.mu.Unlock()
+	}
+	return released
+}
+
+// Node is empty if nothing is held for the pod.
+func (s *Holds) Node(pod *corev1.Pod) string {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if hold := s.byPod[pod.UID]; time.Now().Before(hold.Until) {
+		return hold.Node
+	}
+	return ""
+}
+
+// Others returns the holds of all pods but one. It drops those that have run out, or whose pod has gone.
+func (s *Holds) Others(than *corev1.Pod) (others map[types.UID]Hold) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if len(s.byPod) == 0 {
+		return nil
+	}
+	others = make(map[types.UID]Hold, len(s.byPod))
+	pods, now := s.h.SharedInformerFactory().Core().V1().Pods().Lister(), time.Now()
+	for uid, hold := range s.byPod {
+		if pod, err := pods.Pods(hold.Pod.Namespace).Get(hold.Pod.Name); err != nil || pod.UID != uid || pod.Spec.NodeName != "" || now.After(hold.Until) {
+			delete(s.byPod, uid)
+		} else if uid != than.UID {
+			others[uid] = hold
+		}
+	}
+	return others
+}

@@ -1,0 +1,108 @@
+package locality
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/util/sets"
+	corelisters "k8s.io/client-go/listers/core/v1"
+	"k8s.io/component-helpers/scheduling/corev1/nodeaffinity"
+	fwk "k8s.io/kube-scheduler/framework"
+	"sigs.k8s.io/yaml"
+)
+
+// dataKey is the annotation that says where a pod's data is.
+const dataKey = "headroom.dev/data"
+
+// data names what holds it.
+type data struct {
+	// Namespace is that of the pods and the claims.
+	Namespace string   `json:"namespace"`
+	Pods      []string `json:"pods"`
+	Selector  string   `json:"selector"`
+	Claims    []string `json:"claims"`
+	Volumes   []string `json:"volumes"`
+
+	selector labels.Selector
+}
+
+func parseData(pod *corev1.Pod) (d data, err error) {
+	if err = yaml.UnmarshalStrict([]byte(pod.Annotations[dataKey]), &d); err != nil {
+		return d, fmt.Errorf("%s takes the lists pods, claims and volumes, a selector and a namespace: %w", dataKey, err)
+	}
+	if len(d.Pods)+len(d.Claims)+len(d.Volumes)+len(d.Selector) == 0 {
+		return d, errors.New(dataKey + " needs pods, a selector, claims or volumes")
+	}
+	if d.Namespace, d.selector = cmp.Or(d.Namespace, pod.Namespace), labels.Nothing(); d.Selector != "" {
+		if d.selector, err = labels.Parse(d.Selector); err != nil {
+			return d, fmt.Errorf("%s: selector: %w", dataKey, err)
+		}
+	}
+	return d, nil
+}
+
+// holders finds pods and volumes.
+type holders struct {
+	pods    corelisters.PodLister
+	claims  corelisters.PersistentVolumeClaimLister
+	volumes corelisters.PersistentVolumeLister
+}
+
+// locate returns the nodes that have some of the data, and the holders that are on none.
+func (h holders) locate(d data, nodes []fwk.NodeInfo) (found []*corev1.Node, missing []string) {
+	names := sets.New[string]()
+	placed := func(pod *corev1.Pod) bool {
+		return pod != nil && pod.Spec.NodeName != "" && pod.DeletionTimestamp == nil
+	}
+	if d.Selector != "" {
+		selected, _ := h.pods.Pods(d.Namespace).List(d.selector)
+		for _, pod := range selected {
+			if placed(pod) {
+				names.Insert(pod.Spec.NodeName)
+			}
+		}
+		if len(names) == 0 {
+			missing = append(missing, "the pods with "+d.Selector)
+		}
+	}
+	for _, name := range d.Pods {
+		if pod, _ := h.pods.Pods(d.Namespace).Get(name); placed(pod) {
+			names.Insert(pod.Spec.NodeName)
+		} else {
+			missing = append(missing, "the pod "+name)
+		}
+	}
+
+	var affinities []*nodeaffinity.LazyErrorNodeSelector
+	follow := func(volume, as string) {
+		if v, err := h.volumes.Get(volume); err == nil && v.Spec.NodeAffinity != nil && v.Spec.NodeAffinity.Required != nil {
+			affinities = append(affinities, nodeaffinity.NewLazyErrorNodeSelector(v.Spec.NodeAffinity.Required))
+		} else {
+			missing = append(missing, as)
+		}
+	}
+	for _, name := range d.Volumes {
+		follow(name, "the volume "+name)
+	}
+	for _, name := range d.Claims {
+		var volume string
+		if claim, err := h.claims.PersistentVolumeClaims(d.Namespace).Get(name); err == nil {
+			volume = claim.Spec.VolumeName
+		}
+		follow(volume, "the claim "+name)
+	}
+
+	for _, info := range nodes {
+		has := names.Has(info.Node().Name)
+		for i := 0; !has && i < len(affinities); i++ {
+			has, _ = affinities[i].Match(info.Node())
+		}
+		if has {
+			found = append(found, info.Node())
+		}
+	}
+	return found, missing
+}

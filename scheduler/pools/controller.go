@@ -1,0 +1,55 @@
+package pools
+
+import (
+	"context"
+	"strconv"
+	"time"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/headroom-dev/headroom/internal/marks"
+	"github.com/headroom-dev/headroom/scheduler/internal/control"
+)
+
+// Pass keeps the pods' deletion costs in the order of their pools, and writes each policy's status.
+func (p *Plugin) Pass(now time.Time) (writes []control.Write) {
+	all, counts := newPolicies(p.objects.List()), map[*policy][]int32{}
+	nodes := p.h.SharedInformerFactory().Core().V1().Nodes().Lister()
+	for _, pod := range control.Pods(p.h) {
+		if pod.Spec.NodeName == "" || pod.DeletionTimestamp != nil {
+			continue
+		}
+		cost, policy := "", all.of(pod)
+		if policy != nil {
+			node, err := nodes.Get(pod.Spec.NodeName)
+			if err != nil || policy.problem != nil {
+				continue
+			}
+			if pool := policy.poolOf(node); pool >= 0 {
+				if counts[policy] == nil {
+					counts[policy] = make([]int32, len(policy.Spec.Units))
+				}
+				counts[policy][pool]++
+				// Only a ReplicaSet reads the cost.
+				if owner := metav1.GetControllerOfNoCopy(pod); owner != nil && owner.Kind == "ReplicaSet" {
+					cost = strconv.Itoa(len(policy.Spec.Units) - pool)
+				}
+			}
+		}
+		if patch := marks.CostPatch(pod, cost); patch != nil && pod.Spec.SchedulerName == p.h.ProfileName() {
+			writes = append(writes, func(ctx context.Context) error {
+				_, err := p.client.CoreV1().Pods(pod.Namespace).Patch(ctx, pod.Name, types.MergePatchType, patch, metav1.PatchOptions{})
+				return err
+			})
+		}
+	}
+	for _, inNamespace := range all {
+		for _, policy := range inNamespace {
+			status := policyStatus{Pods: make([]int32, len(policy.Spec.Units)), Conditions: control.Validity(&policy.ObjectMeta, policy.Status.Conditions, policy.problem, now)}
+			copy(status.Pods, counts[policy])
+			writes = append(writes, p.objects.SetStatus(policy.resourcePolicy, status)...)
+		}
+	}
+	return writes
+}

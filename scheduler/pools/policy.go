@@ -1,0 +1,139 @@
+package pools
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/util/validation"
+
+	"github.com/headroom-dev/headroom/scheduler/internal/control"
+	"github.com/headroom-dev/headroom/scheduler/internal/trial"
+)
+
+type resourcePolicy = control.Object[policySpec, policyStatus]
+
+type policySpec struct {
+	Selector             labels.Set `json:"selector"`
+	Units                []unit     `json:"units"`
+	MatchLabelKeys       []string   `json:"matchLabelKeys"`
+	IgnoreTerminatingPod *bool      `json:"ignoreTerminatingPod"`
+}
+
+// unit is a pool.
+type unit struct {
+	Name         string     `json:"name"`
+	NodeSelector labels.Set `json:"nodeSelector"`
+	Max          *int32     `json:"max"`
+}
+
+type policyStatus struct {
+	// Pods counts them in each pool.
+	Pods       []int32            `json:"pods,omitempty"`
+	Conditions []metav1.Condition `json:"conditions,omitempty"`
+}
+
+// policy is a checked ResourcePolicy.
+type policy struct {
+	*resourcePolicy
+	problem error
+}
+
+// policies holds each namespace's, the oldest first.
+type policies map[string][]*policy
+
+func newPolicies(objects []*resourcePolicy) policies {
+	all := policies{}
+	for _, object := range objects {
+		all[object.Namespace] = append(all[object.Namespace], &policy{object, cmp.Or(object.Err, object.Spec.check())})
+	}
+	return all
+}
+
+func (s *policySpec) check() error {
+	if len(s.Units) == 0 || len(s.Units) >= trial.Last {
+		return fmt.Errorf("spec.units: it lists %d pools, and takes 1 to %d", len(s.Units), trial.Last-1)
+	}
+	if _, err := labels.ValidatedSelectorFromSet(s.Selector); err != nil {
+		return fmt.Errorf("spec.selector: %w", err)
+	}
+	for i, u := range s.Units {
+		if _, err := labels.ValidatedSelectorFromSet(u.NodeSelector); err != nil {
+			return fmt.Errorf("spec.units[%d].nodeSelector: %w", i, err)
+		}
+		if j := slices.IndexFunc(s.Units[:i], func(earlier unit) bool { return matches(earlier.NodeSelector, u.NodeSelector) }); j >= 0 {
+			return fmt.Errorf("spec.units[%d] can get no pod, since all its nodes are in spec.units[%d]", i, j)
+		}
+	}
+	for _, key := range s.MatchLabelKeys {
+		if mistakes := validation.IsQualifiedName(key); len(mistakes) > 0 {
+			return fmt.Errorf("spec.matchLabelKeys: %.64q: %w", key, errors.New(mistakes[0]))
+		}
+	}
+	return nil
+}
+
+func matches(selector labels.Set, have map[string]string) bool {
+	for key, want := range selector {
+		if got, found := have[key]; !found || got != want {
+			return false
+		}
+	}
+	return true
+}
+
+// of returns the oldest that selects the pod, or nil.
+func (all policies) of(pod *corev1.Pod) *policy {
+	for _, p := range all[pod.Namespace] {
+		if matches(p.Spec.Selector, pod.Labels) && !trial.Resident(pod) {
+			return p
+		}
+	}
+	return nil
+}
+
+// poolOf is the first pool that has the node, or -1.
+func (p *policy) poolOf(node *corev1.Node) int {
+	return slices.IndexFunc(p.Spec.Units, func(u unit) bool { return matches(u.NodeSelector, node.Labels) })
+}
+
+// poolName is the one that was given, or else its selector.
+func (p *policy) poolName(i int) string {
+	u := p.Spec.Units[i]
+	return cmp.Or(u.Name, u.NodeSelector.String(), "of all other nodes")
+}
+
+// share is the pods that count against one cap.
+type share struct {
+	policy *policy
+	// values are those of the matchLabelKeys.
+	values string
+	pool   int
+}
+
+func (p *policy) shareOf(pod *corev1.Pod, pool int) share {
+	values := make([]string, len(p.Spec.MatchLabelKeys))
+	for i, key := range p.Spec.MatchLabelKeys {
+		values[i] = pod.Labels[key]
+	}
+	return share{p, strings.Join(values, ","), pool}
+}
+
+// tally counts pods by their share.
+type tally map[share]int32
+
+func (t tally) add(all policies, pod *corev1.Pod, node *corev1.Node, n int32) {
+	p := all.of(pod)
+	if p == nil || pod.DeletionTimestamp != nil && (p.Spec.IgnoreTerminatingPod == nil || *p.Spec.IgnoreTerminatingPod) {
+		return
+	}
+	s := p.shareOf(pod, p.poolOf(node))
+	if t[s] += n; t[s] == 0 {
+		delete(t, s)
+	}
+}

@@ -1,0 +1,45 @@
+package pools
+
+import (
+	"fmt"
+	"strings"
+	"testing"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
+
+	"github.com/headroom-dev/headroom/scheduler/internal/schedtest"
+)
+
+func TestWhatCountsAgainstACap(t *testing.T) {
+	spec := policySpec{Selector: labels.Set{"app": "web"}, MatchLabelKeys: []string{"version"}, Units: []unit{{NodeSelector: labels.Set{"pool": "first"}}, {}}}
+	all := newPolicies([]*resourcePolicy{{ObjectMeta: metav1.ObjectMeta{Namespace: "default"}, Spec: spec}})
+	counts, policy := tally{}, all["default"][0]
+	for _, c := range []struct {
+		app, version, pool string
+		ending             bool
+	}{{"web", "1", "first", false}, {"web", "1", "first", false}, {"web", "2", "first", false}, {"web", "1", "other", false}, {"web", "1", "first", true}, {"db", "1", "first", false}} {
+		pod, node := schedtest.Pod("pod", c.app, 1, 1), schedtest.Node("node")
+		if pod.Labels["version"], node.Labels = c.version, map[string]string{"pool": c.pool}; c.ending {
+			pod.DeletionTimestamp = new(metav1.Time)
+		}
+		counts.add(all, pod, node, 1)
+	}
+	if len(counts) != 3 || counts[share{policy, "1", 0}] != 2 || counts[share{policy, "2", 0}] != 1 || counts[share{policy, "1", 1}] != 1 {
+		t.Error(counts)
+	}
+}
+
+func TestMistakesAreNamed(t *testing.T) {
+	for want, spec := range map[string]policySpec{
+		"it lists 0 pools":             {},
+		"spec.selector":                {Selector: labels.Set{"a b": "c"}, Units: []unit{{}}},
+		"spec.units[0].nodeSelector":   {Units: []unit{{NodeSelector: labels.Set{"pool": "a b"}}}},
+		"spec.units[1] can get no pod": {Units: []unit{{NodeSelector: labels.Set{"pool": "a"}}, {NodeSelector: labels.Set{"pool": "a", "zone": "b"}}}},
+		"spec.matchLabelKeys":          {Units: []unit{{}}, MatchLabelKeys: []string{""}},
+	} {
+		if got := fmt.Sprint(spec.check()); !strings.Contains(got, want) {
+			t.Errorf("%s, not %s", got, want)
+		}
+	}
+}

@@ -1,0 +1,142 @@
+package preempt
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/types"
+	schedulinghelper "k8s.io/component-helpers/scheduling/corev1"
+	"k8s.io/klog/v2"
+	extenderv1 "k8s.io/kube-scheduler/extender/v1"
+	fwk "k8s.io/kube-scheduler/framework"
+
+	"github.com/headroom-dev/headroom/scheduler/gang"
+	"github.com/headroom-dev/headroom/scheduler/internal/control"
+	"github.com/headroom-dev/headroom/scheduler/internal/trial"
+)
+
+// mostOutcomes is how many domains that would do are compared.
+const mostOutcomes = 10
+
+// outcome is a way to place a gang.
+type outcome struct {
+	placed     []*corev1.Pod
+	steps      []step
+	violations int64
+	cost       cost
+}
+
+// forGang evicts nothing unless the whole gang would then fit. It says what it did.
+func (p *Plugin) forGang(ctx context.Context, claimant string, short *gang.Shortfall, nodes []fwk.NodeInfo, leaving []*corev1.Pod) string {
+	first := short.Members[0]
+	if slices.ContainsFunc(short.Members, func(pod *corev1.Pod) bool {
+		return pod.Spec.PreemptionPolicy != nil && *pod.Spec.PreemptionPolicy == corev1.PreemptNever
+	}) {
+		return "not eligible due to preemptionPolicy=Never."
+	}
+	p.holds.Release(short.Members...)
+	claim, prepared := p.peers.Quotas.Claim(nodes, short.Members[:short.Need], leaving), map[types.UID]*trial.Pod{}
+	var outcomes []*outcome
+	for i, domain := range short.Domains {
+		if len(outcomes) == mostOutcomes || len(outcomes) > 0 && domain.Level > short.Domains[i-1].Level {
+			break
+		}
+		s, t, o := p.newSearch(first, claim.Fork(), leaving), trial.New(p.h, domain.Nodes), new(outcome)
+		if t.Fill(short.Members, short.Need, func(pod *corev1.Pod) error {
+			if prepared[pod.UID] == nil {
+				prepared[pod.UID] = trial.Prepare(ctx, p.h, pod)
+			}
+			return s.place(ctx, t, prepared[pod.UID], o)
+		}) == nil {
+			o.placed, o.cost, outcomes = t.Placed, s.cost(o.steps, o.violations), append(outcomes, o)
+		}
+	}
+	if len(outcomes) == 0 {
+		return "no victims would make room for the whole gang."
+	}
+
+	best := slices.MinFunc(outcomes, func(a, b *outcome) int { return slices.Compare(a.cost[:], b.cost[:]) })
+	until := p.doom(claimant, first, best.steps)
+	for _, member := range best.placed {
+		pending := short.Members[slices.IndexFunc(short.Members, func(pod *corev1.Pod) bool { return pod.UID == member.UID })]
+		p.holds.Add(trial.Hold{Pod: pending, Node: member.Spec.NodeName, Until: until, Reclaimed: reclaims(best.steps)})
+	}
+	var victims []*corev1.Pod
+	for _, step := range best.steps {
+		if !step.leaving {
+			victims = append(victims, step.pods...)
+		}
+	}
+	go p.evict(context.WithoutCancel(ctx), short.Members, victims)
+	return fmt.Sprintf("%d pods are preempted for the gang.", len(victims))
+}
+
+// place puts one member in the trial, and takes victims out of it if need be.
+func (s *search) place(ctx context.Context, t *trial.Trial, pod *trial.Pod, o *outcome) error {
+	if t.PlaceFirst(ctx, pod) == nil {
+		return nil
+	}
+	evaluator, nodes := s.plugin.Evaluator, t.Nodes(pod)
+	state, stateErr := t.State(ctx, pod)
+	budgets, err := evaluator.PdbLister.List(labels.Everything())
+	if err := errors.Join(stateErr, err); err != nil || len(nodes) == 0 {
+		return errors.Join(err, errors.New("it can go nowhere"))
+	}
+	s.begin(pod.Pod, state)
+	offset, wanted := s.plugin.GetOffsetAndNumCandidates(int32(len(nodes)))
+	candidates, _, err := evaluator.DryRunPreemption(ctx, state, pod.Pod, nodes, budgets, offset, wanted)
+	if len(candidates) == 0 {
+		return errors.Join(err, errors.New("there are no victims"))
+	}
+	best := evaluator.SelectCandidate(ctx, candidates)
+	for _, step := range s.found[best.Name()] {
+		if o.steps = append(o.steps, step); !step.leaving {
+			s.claim.Leave(step.pods)
+		}
+		for _, victim := range step.pods {
+			t.Remove(victim)
+			s.taken.Insert(victim.UID)
+		}
+	}
+	o.violations += best.Victims().NumPDBViolations
+	t.Add(pod.Pod, best.Name())
+	return nil
+}
+
+func (p *Plugin) evict(ctx context.Context, members, victims []*corev1.Pod) {
+	ctx, cancel := context.WithTimeout(ctx, 5*time.Minute)
+	defer cancel()
+	p.h.Parallelizer().Until(ctx, len(victims), func(i int) {
+		if _, err := p.Executor.PreemptPod(ctx, place{victims[i]}, preemptor{members[0]}, victims[i], Name); err != nil {
+			klog.ErrorS(err, "Cannot preempt a pod for a gang", "pod", klog.KObj(victims[i]))
+		}
+	}, Name)
+	// Each member shows its nominated node once it has had a turn.
+	control.Retry(p.h, members)
+}
+
+// place and preemptor describe an eviction to kube-scheduler's executor, whose own types for that are private.
+type place struct{ victim *corev1.Pod }
+
+func (c place) Name() string { return c.victim.Spec.NodeName }
+func (c place) Victims() *extenderv1.Victims {
+	return &extenderv1.Victims{Pods: []*corev1.Pod{c.victim}}
+}
+func (place) NumPodGroupDisruptions() int { return 0 }
+
+type preemptor struct{ pod *corev1.Pod }
+
+func (p preemptor) GetName() string              { return p.pod.Name }
+func (p preemptor) GetNamespace() string         { return p.pod.Namespace }
+func (p preemptor) UID() types.UID               { return p.pod.UID }
+func (p preemptor) SchedulerName() string        { return p.pod.Spec.SchedulerName }
+func (p preemptor) Obj() runtime.Object          { return p.pod }
+func (p preemptor) Pods() map[string]*corev1.Pod { return map[string]*corev1.Pod{p.pod.Name: p.pod} }
+func (p preemptor) Priority() int32              { return schedulinghelper.PodPriority(p.pod) }
+func (preemptor) Type() string                   { return string(fwk.PodKeyType) }

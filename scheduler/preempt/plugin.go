@@ -1,0 +1,172 @@
+// Package preempt is kube-scheduler's preemption with another choice of victims: batch work first, gangs
+// whole, and borrowed quota at any priority. It also preempts for a gang as a whole. docs/preemption.md has the rules.
+package preempt
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	policyv1 "k8s.io/api/policy/v1"
+	utilfeature "k8s.io/apiserver/pkg/util/feature"
+	extenderv1 "k8s.io/kube-scheduler/extender/v1"
+	fwk "k8s.io/kube-scheduler/framework"
+	"k8s.io/kubernetes/pkg/scheduler/apis/config"
+	"k8s.io/kubernetes/pkg/scheduler/framework"
+	"k8s.io/kubernetes/pkg/scheduler/framework/plugins/defaultpreemption"
+	"k8s.io/kubernetes/pkg/scheduler/framework/plugins/feature"
+	"k8s.io/kubernetes/pkg/scheduler/framework/preemption"
+
+	"github.com/headroom-dev/headroom/internal/koordinator"
+	"github.com/headroom-dev/headroom/scheduler/gang"
+	"github.com/headroom-dev/headroom/scheduler/internal/trial"
+	"github.com/headroom-dev/headroom/scheduler/quota"
+)
+
+// Name is the plugin's name in a KubeSchedulerConfiguration.
+const Name = "HeadroomPreemption"
+
+// Peers are the profile's plugins that have a say in preemption. One that is off is nil.
+type Peers struct {
+	Gangs  *gang.Plugin
+	Quotas *quota.Plugin
+}
+
+// Plugin takes the place of DefaultPreemption.
+type Plugin struct {
+	*defaultpreemption.DefaultPreemption
+	h      trial.Framework
+	peers  *Peers
+	holds  *trial.Holds
+	doomed doomed
+	// search is the one under way, which kube-scheduler's evaluator reaches through the plugin.
+	search *search
+}
+
+var _ interface {
+	fwk.PostFilterPlugin
+	fwk.PreEnqueuePlugin
+	fwk.ReservePlugin
+	preemption.Interface
+} = (*Plugin)(nil)
+
+// New reads the peers only once pods are scheduled, so they may be set up later.
+func New(ctx context.Context, h trial.Framework, holds *trial.Holds, peers *Peers) (*Plugin, error) {
+	// These are kube-scheduler's defaults.
+	args := &config.DefaultPreemptionArgs{MinCandidateNodesPercentage: 10, MinCandidateNodesAbsolute: 100}
+	stock, err := defaultpreemption.New(ctx, args, h, feature.NewSchedulerFeaturesFromGates(utilfeature.DefaultFeatureGate))
+	if err != nil {
+		return nil, err
+	}
+	p := &Plugin{DefaultPreemption: stock, h: h, peers: peers, holds: holds}
+	stock.Evaluator.Interface, stock.Evaluator.PluginName = p, Name
+	evict := stock.Executor.PreemptPod
+	stock.Executor.PreemptPod = func(ctx context.Context, c preemption.Candidate, by preemption.ExecutorPreemptor, victim *corev1.Pod, plugin string) (bool, error) {
+		// A member that has lost its place with another's would be deleted from the queue.
+		if peers.Gangs != nil && peers.Gangs.Withdraw(victim) {
+			return true, nil
+		}
+		inMemory, err := evict(ctx, c, by, victim, plugin)
+		if err != nil {
+			p.doomed.spare(victim)
+		}
+		return inMemory, err
+	}
+	return p, nil
+}
+
+// Name implements fwk.Plugin.
+func (*Plugin) Name() string { return Name }
+
+// PostFilter makes room for a pod, or for its gang.
+func (p *Plugin) PostFilter(ctx context.Context, state fwk.CycleState, pod *corev1.Pod, statuses fwk.NodeToStatusReader) (*fwk.PostFilterResult, *fwk.Status) {
+	nodes, err := p.h.SnapshotSharedLister().NodeInfos().List()
+	if err != nil {
+		return nil, fwk.AsStatus(err)
+	}
+	defer func() { p.search = nil }()
+	// The scheduler drops a nomination that is not repeated.
+	keep := func(format string, args ...any) (*fwk.PostFilterResult, *fwk.Status) {
+		status := fwk.NewStatus(fwk.Unschedulable)
+		if format != "" {
+			status.AppendReason("preemption: " + fmt.Sprintf(format, args...))
+		}
+		return framework.NewPostFilterResultWithNominatedNode(p.holds.Node(pod)), status
+	}
+	waits, short := gang.Waits(state)
+	claimant := string(pod.UID)
+	if waits {
+		claimant = pod.Namespace + "/" + koordinator.GangOf(pod)
+	}
+	leaving, awaited := p.doomed.remaining(p.h.SnapshotSharedLister().NodeInfos(), claimant, time.Now())
+	switch {
+	case awaited > 0:
+		return keep("waits for %d preempted pods to end", awaited)
+	case waits && short == nil:
+		return keep("")
+	case waits:
+		return keep("%s", p.forGang(ctx, claimant, short, nodes, leaving))
+	}
+
+	s := p.newSearch(pod, p.peers.Quotas.Claim(nodes, []*corev1.Pod{pod}, leaving), leaving)
+	s.begin(pod, state)
+	result, status := p.DefaultPreemption.PostFilter(ctx, state, pod, statuses)
+	if status.IsSuccess() {
+		chosen := s.found[result.NominatedNodeName]
+		p.holds.Add(trial.Hold{Pod: pod, Node: result.NominatedNodeName, Until: p.doom(claimant, pod, chosen), Reclaimed: reclaims(chosen)})
+	} else if result != nil {
+		p.holds.Release(pod)
+	}
+	return result, status
+}
+
+// doom notes the victims, tells each why, and returns how long they may take to end.
+func (p *Plugin) doom(claimant string, pod *corev1.Pod, chosen []step) (until time.Time) {
+	var victims []*corev1.Pod
+	for _, step := range chosen {
+		for _, victim := range step.pods {
+			if victims = append(victims, victim); step.leaving {
+				continue
+			}
+			if p.peers.Gangs != nil {
+				p.peers.Gangs.Withdraw(victim)
+			}
+			if step.reclaim != "" {
+				p.h.EventRecorder().Eventf(victim, pod, corev1.EventTypeNormal, "QuotaReclaimed", "Preempting", "%s", step.reclaim)
+			}
+			if step.breaks != "" {
+				p.h.EventRecorder().Eventf(victim, pod, corev1.EventTypeNormal, "GangPreempted", "Preempting", "gang %s would fall below its minimum, so all of it goes", step.breaks)
+			}
+		}
+	}
+	return p.doomed.add(claimant, victims, time.Now())
+}
+
+// SelectVictimsOnNode implements preemption.Interface.
+func (p *Plugin) SelectVictimsOnNode(ctx context.Context, state fwk.CycleState, _ *corev1.Pod, node fwk.NodeInfo, residents []*preemption.DomainVictim,
+	budgets []*policyv1.PodDisruptionBudget,
+) ([]*corev1.Pod, int, *fwk.Status) {
+	return p.search.onNode(ctx, state, node, residents, budgets)
+}
+
+// OrderedScoreFuncs implements preemption.Interface.
+func (p *Plugin) OrderedScoreFuncs(_ context.Context, victims map[string]*extenderv1.Victims) []func(string) int64 {
+	scores := make([]func(string) int64, len(cost{}))
+	for i := range scores {
+		scores[i] = func(node string) int64 {
+			return -p.search.cost(p.search.found[node], victims[node].NumPDBViolations)[i]
+		}
+	}
+	return scores
+}
+
+// Reserve ends the pod's hold. A pod that was preempted before it was bound comes back with its own UID.
+func (p *Plugin) Reserve(_ context.Context, _ fwk.CycleState, pod *corev1.Pod, _ string) *fwk.Status {
+	p.holds.Release(pod)
+	p.doomed.spare(pod)
+	return nil
+}
+
+// Unreserve has nothing to undo.
+func (*Plugin) Unreserve(context.Context, fwk.CycleState, *corev1.Pod, string) {}

@@ -1,0 +1,213 @@
+package preempt
+
+import (
+	"cmp"
+	"context"
+	"math"
+	"slices"
+	"sync"
+
+	corev1 "k8s.io/api/core/v1"
+	policyv1 "k8s.io/api/policy/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
+	schedulinghelper "k8s.io/component-helpers/scheduling/corev1"
+	fwk "k8s.io/kube-scheduler/framework"
+	"k8s.io/kubernetes/pkg/scheduler/framework/preemption"
+
+	"github.com/headroom-dev/headroom/internal/koordinator"
+	"github.com/headroom-dev/headroom/scheduler/internal/trial"
+	"github.com/headroom-dev/headroom/scheduler/load"
+	"github.com/headroom-dev/headroom/scheduler/quota"
+)
+
+// search is one pod's or one gang's look for victims. Nodes are searched in parallel.
+type search struct {
+	plugin *Plugin
+	claim  *quota.Claim
+	// own is the claimants' gang, whose members are never victims.
+	own gangName
+	// leaving are the victims of earlier searches. taken are those for the gang's earlier members, which the trial has removed.
+	leaving, taken sets.Set[types.UID]
+
+	// These are for the pod in hand. blockers, on any node, fill a maximum that keeps it out.
+	pod      *corev1.Pod
+	blockers []candidate
+
+	mu    sync.Mutex
+	found map[string][]step
+	gangs map[gangName]standing
+	batch map[types.UID]bool
+}
+
+type gangName struct{ namespace, name string }
+
+func gangOf(pod *corev1.Pod) gangName { return gangName{pod.Namespace, koordinator.GangOf(pod)} }
+
+// standing is a gang's members that hold room, and how many must if any is to.
+type standing struct {
+	members []*corev1.Pod
+	least   int
+}
+
+// candidate is a pod, or a group that Kubernetes itself preempts as one.
+type candidate struct {
+	preemption.Victim
+	pods                            []*corev1.Pod
+	leaving, budgeted, batch, bound bool
+}
+
+func (p *Plugin) newSearch(pod *corev1.Pod, claim *quota.Claim, leaving []*corev1.Pod) *search {
+	p.search = &search{
+		plugin: p, claim: claim, own: gangOf(pod), leaving: sets.New[types.UID](), taken: sets.New[types.UID](),
+		gangs: map[gangName]standing{}, batch: map[types.UID]bool{},
+	}
+	for _, victim := range leaving {
+		p.search.leaving.Insert(victim.UID)
+	}
+	return p.search
+}
+
+// begin turns to one pod.
+func (s *search) begin(pod *corev1.Pod, state fwk.CycleState) {
+	s.pod, s.found, s.blockers = pod, map[string][]step{}, nil
+	for _, blocker := range quota.Blockers(state) {
+		if c, possible := s.consider(preemption.NewPodVictim(trial.Info(blocker), nil, nil)); possible {
+			s.blockers = append(s.blockers, c)
+		}
+	}
+	slices.SortFunc(s.blockers, expendableFirst)
+}
+
+// consider reports false for what cannot be a victim, whatever else is.
+func (s *search) consider(v preemption.Victim) (c candidate, possible bool) {
+	c.Victim = v
+	for _, info := range v.Pods() {
+		c.pods = append(c.pods, info.GetPod())
+	}
+	pod, priority := c.pods[0], schedulinghelper.PodPriority(s.pod)
+	if s.taken.Has(pod.UID) || s.own.name != "" && gangOf(pod) == s.own || v.Priority() >= priority && !s.claim.Guaranteed() {
+		return c, false
+	}
+	if c.leaving = s.isLeaving(pod); !c.leaving {
+		if _, allowed := s.claim.Fork().Take(c.pods, priority); !allowed {
+			return c, false
+		}
+	}
+	members, least := s.staying(pod)
+	c.batch, c.bound = s.isBatch(pod), len(members) > 1 && len(members) <= least
+	return c, true
+}
+
+func (s *search) isLeaving(pod *corev1.Pod) bool {
+	return pod.DeletionTimestamp != nil || s.leaving.Has(pod.UID) || s.taken.Has(pod.UID)
+}
+
+func (s *search) isBatch(pod *corev1.Pod) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	batch, known := s.batch[pod.UID]
+	if !known {
+		batch = load.IsBatch(pod, s.plugin.h.SharedInformerFactory().Core().V1().Namespaces().Lister())
+		s.batch[pod.UID] = batch
+	}
+	return batch
+}
+
+// staying lists the members of a pod's gang that are not leaving, and how many it needs.
+func (s *search) staying(pod *corev1.Pod) (members []*corev1.Pod, least int) {
+	name, gangs := gangOf(pod), s.plugin.peers.Gangs
+	if name.name == "" || gangs == nil {
+		return nil, 0
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	g, known := s.gangs[name]
+	if !known {
+		g.members, g.least = gangs.Standing(pod)
+		s.gangs[name] = g
+	}
+	return slices.DeleteFunc(slices.Clone(g.members), s.isLeaving), g.least
+}
+
+// expendableFirst puts first those that leave anyway, those that no budget protects, batch work, the lowest
+// priority, those that take no gang with them, and the youngest.
+func expendableFirst(a, b candidate) int {
+	later := func(a, b bool) int { return cmp.Compare(count(a), count(b)) }
+	return cmp.Or(later(!a.leaving, !b.leaving), later(a.budgeted, b.budgeted), later(!a.batch, !b.batch), cmp.Compare(a.Priority(), b.Priority()),
+		later(a.bound, b.bound), b.EarliestStartTime().Compare(a.EarliestStartTime().Time), cmp.Compare(a.pods[0].UID, b.pods[0].UID))
+}
+
+func count(yes bool) int64 {
+	if yes {
+		return 1
+	}
+	return 0
+}
+
+// onNode returns the victims for one node, and how many of them break a disruption budget.
+func (s *search) onNode(ctx context.Context, state fwk.CycleState, node fwk.NodeInfo, residents []*preemption.DomainVictim,
+	budgets []*policyv1.PodDisruptionBudget,
+) (victims []*corev1.Pod, violations int, status *fwk.Status) {
+	var local []candidate
+	for _, resident := range residents {
+		if c, possible := s.consider(resident); possible {
+			local = append(local, c)
+		}
+	}
+	if len(local)+len(s.blockers) == 0 {
+		return nil, 0, fwk.NewStatus(fwk.UnschedulableAndUnresolvable, "No preemption victims found for incoming pod")
+	}
+	slices.SortFunc(local, expendableFirst)
+	budgeted, _ := preemption.FilterVictimsWithPDBViolation(local, budgets)
+	for _, v := range budgeted {
+		local[slices.IndexFunc(local, func(c candidate) bool { return c.pods[0] == v.Victim.pods[0] })].budgeted = true
+	}
+	slices.SortFunc(local, expendableFirst)
+
+	steps, status := s.attempt(state, node).run(ctx, local)
+	if !status.IsSuccess() && s.claim != nil && len(local) > 1 {
+		// Small victims can use up what a quota has to spare, and then bar the large one that would do.
+		slices.SortStableFunc(local, largestFirst)
+		steps, status = s.attempt(state, node).run(ctx, local)
+	}
+	if !status.IsSuccess() {
+		return nil, 0, status
+	}
+	s.mu.Lock()
+	s.found[node.Node().Name] = steps
+	s.mu.Unlock()
+	var each []preemption.Victim
+	for _, step := range steps {
+		for _, pod := range step.pods {
+			if victims = append(victims, pod); !step.leaving {
+				each = append(each, preemption.NewPodVictim(trial.Info(pod), nil, nil))
+			}
+		}
+	}
+	violating, _ := preemption.FilterVictimsWithPDBViolation(each, budgets)
+	return victims, len(violating), nil
+}
+
+func largestFirst(a, b candidate) int { return trial.LargestFirst(a.Pods()[0], b.Pods()[0]) }
+
+// cost compares sets of victims, by the first entry in which they differ. Lower is better.
+type cost [5]int64
+
+// cost counts broken budgets, then whether any victim is not batch work, the highest priority, the number of victims, and how early the first started.
+func (s *search) cost(steps []step, violations int64) cost {
+	var services, victims int64
+	priority, started := int64(math.MinInt32), int64(math.MaxInt64)
+	for _, step := range steps {
+		for _, pod := range step.pods {
+			if step.leaving {
+				continue
+			}
+			services, victims = max(services, count(!s.isBatch(pod))), victims+1
+			if priority = max(priority, int64(schedulinghelper.PodPriority(pod))); pod.Status.StartTime != nil {
+				started = min(started, pod.Status.StartTime.Unix())
+			}
+		}
+	}
+	return cost{violations, services, priority, victims, -started}
+}

@@ -1,0 +1,50 @@
+package reports
+
+import "github.com/headroom-dev/headroom/api"
+
+// Disk is a local file system.
+type Disk struct {
+	Mounts     []string
+	Kubelet    bool
+	Size, Free api.Bytes
+	busy       *int32
+}
+
+// NIC is the traffic in a NIC's busier direction, and its speed if it tells.
+type NIC struct {
+	usedMbps  float64
+	speedMbps int32
+}
+
+func digestIO(s *api.NodeMetricStatus) (disks []Disk, nics []NIC) {
+	for _, d := range s.Disks {
+		disks = append(disks, Disk{d.Mounts, d.Kubelet, api.Bytes(d.Size.Value()), api.Bytes(d.Free.Value()), d.BusyPercent})
+	}
+	for _, n := range s.Network {
+		nics = append(nics, NIC{8 * float64(max(0, n.Received.Value(), n.Transmitted.Value())) / 1e6, n.SpeedMbps})
+	}
+	return disks, nics
+}
+
+// DiskBusy is that of the busiest disk.
+func (m *Metric) DiskBusy() (busy api.Percent, known bool) {
+	for _, d := range m.Disks {
+		if d.busy != nil {
+			busy, known = max(busy, api.Percent(*d.busy)), true
+		}
+	}
+	return busy, known
+}
+
+// NetworkBusy is that of the fullest NIC. One that does not tell its speed is left out, unless one is assumed.
+func (m *Metric) NetworkBusy(assumedMbps int32) (busy api.Percent, known bool) {
+	for _, n := range m.NICs {
+		if n.speedMbps <= 0 {
+			n.speedMbps = assumedMbps
+		}
+		if n.speedMbps > 0 {
+			busy, known = max(busy, api.Percent(min(100, 100*n.usedMbps/float64(n.speedMbps)))), true
+		}
+	}
+	return busy, known
+}
