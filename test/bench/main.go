@@ -19,7 +19,7 @@ import (
 
 func main() {
 	rounds := flag.Int("rounds", 5, "windows measured for each condition")
-	only := flag.String("only", "", "run only these cases, with commas between: burstable, guaranteed, besteffort, ceiling, delays, burst, spinner, newnode, lending, choosing, nri, traces, shapes, throughput, footprint, synthetic, apiload or churn")
+	only := flag.String("only", "", "run only these cases, with commas between: burstable, guaranteed, besteffort, ceiling, delays, burst, spinner, newnode, lending, choosing, nri, traces, shapes, throughput, jobs, footprint, synthetic, apiload or churn")
 	flag.Parse()
 	// client-go logs each request that is cancelled.
 	klog.SetLogger(klog.Logger{})
@@ -57,7 +57,7 @@ func run(ctx context.Context, isDemo bool, rounds int, only string) error {
 	all = append(all, []benchmark{
 		{"ceiling", b.ceiling}, {"delays", b.delays}, {"burst", b.burst}, {"spinner", b.spinner}, {"newnode", b.newNode}, {"lending", lending},
 		{"choosing", choosing}, {"nri", b.nri}, {"traces", b.traces}, {"shapes", b.shapes}, {"throughput", b.throughput},
-		{"footprint", b.footprint}, {"synthetic", b.synthetic}, {"apiload", b.apiLoad}, {"churn", b.churn},
+		{"jobs", b.jobs}, {"footprint", b.footprint}, {"synthetic", b.synthetic}, {"apiload", b.apiLoad}, {"churn", b.churn},
 	}...)
 	var chosen []benchmark
 	for name := range strings.SplitSeq(only, ",") {

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/types"
@@ -50,11 +51,20 @@ func (b *bench) throughput(ctx context.Context) (results []result, err error) {
 	ours := headroomScheduler()
 	// A threshold, so that the filter runs. Nodes report only while pods are timed, and must not go stale in between.
 	ours.values += ",scheduler.load.thresholds.cpu=65,scheduler.load.maxReportAge=1h"
+	wave := make([]*corev1.Pod, largeWave)
+	for i := range wave {
+		wave[i] = f.Pod(fmt.Sprint("pod-", i), metrics.Amount{CPU: 500, Memory: 512 << 20})
+	}
+	return b.race(ctx, "throughput", f, ours, wave, 0.9)
+}
+
+// race has the stock scheduler and ours drain the same queue in turn. The target is a share of the stock rate.
+func (b *bench) race(ctx context.Context, name string, f *fleet.Fleet, ours contender, wave []*corev1.Pod, target float64) ([]result, error) {
 	var rates [2][]float64
 	var peaks [2][]api.Bytes
 	for range b.rounds {
 		for i, c := range []contender{stockScheduler(), ours} {
-			rate, peak, err := b.drain(ctx, f, c)
+			rate, peak, err := b.drain(ctx, f, c, wave)
 			if err != nil {
 				return nil, err
 			}
@@ -63,17 +73,13 @@ func (b *bench) throughput(ctx context.Context) (results []result, err error) {
 	}
 	stock, rate := medianOf(rates[0]), medianOf(rates[1])
 	return []result{
-		{"throughput", "pods a second, 5,000 nodes", fmt.Sprintf("%.0f", stock), fmt.Sprintf("%.0f", rate), ">= 0.9x", rate >= 0.9*stock},
-		{"throughput", "peak memory", slices.Max(peaks[0]).Mi(), slices.Max(peaks[1]).Mi(), "", true},
+		{name, fmt.Sprintf("pods a second, %d nodes", len(f.Nodes)), fmt.Sprintf("%.0f", stock), fmt.Sprintf("%.0f", rate), fmt.Sprintf(">= %gx", target), rate >= target*stock},
+		{name, "peak memory", slices.Max(peaks[0]).Mi(), slices.Max(peaks[1]).Mi(), "", true},
 	}, nil
 }
 
 // drain measures from the first binding to the last.
-func (b *bench) drain(ctx context.Context, f *fleet.Fleet, c contender) (rate float64, peak api.Bytes, err error) {
-	pods := make([]*corev1.Pod, largeWave)
-	for i := range pods {
-		pods[i] = f.Pod(fmt.Sprint("pod-", i), metrics.Amount{CPU: 500, Memory: 512 << 20})
-	}
+func (b *bench) drain(ctx context.Context, f *fleet.Fleet, c contender, pods []*corev1.Pod) (rate float64, peak api.Bytes, err error) {
 	if err := fleet.Each(pods, func(pod *corev1.Pod) error { return f.Create(ctx, pod) }); err != nil {
 		return 0, 0, err
 	}
@@ -98,10 +104,10 @@ func (b *bench) drain(ctx context.Context, f *fleet.Fleet, c contender) (rate fl
 			if event.Type != watch.Added {
 				continue
 			}
-			if count++; count == largeWave {
+			if count++; count == len(pods) {
 				took := time.Since(start).Seconds()
-				rate = (largeWave - 1) / took
-				progress("throughput: %s bound %.0f pods a second, beside %.0f reports a second", c.name, rate, float64(reports.Load())/took)
+				rate = float64(len(pods)-1) / took
+				progress("%s bound %.0f pods a second, beside %.0f reports a second", c.name, rate, float64(reports.Load())/took)
 				return nil
 			}
 		}
@@ -112,7 +118,7 @@ func (b *bench) drain(ctx context.Context, f *fleet.Fleet, c contender) (rate fl
 
 // keepReporting publishes each node's report once a minute, or as fast as the API server takes them, and counts them.
 func keepReporting(ctx context.Context, f *fleet.Fleet) *atomic.Int64 {
-	count, ticker := new(atomic.Int64), time.NewTicker(time.Minute/largeNodes)
+	count, ticker := new(atomic.Int64), time.NewTicker(time.Minute/time.Duration(len(f.Nodes)))
 	go func() {
 		defer ticker.Stop()
 		for ctx.Err() == nil {
@@ -136,7 +142,11 @@ func largeLoad(node string) fleet.Load {
 	hash := fnv.New32()
 	_, _ = hash.Write([]byte(node))
 	each := placingSize().Times(float64(10+hash.Sum32()%60) / 100 / reportedPods)
-	load := fleet.Load{Pods: map[*corev1.Pod]metrics.Amount{}}
+	load := fleet.Load{
+		Pods:    map[*corev1.Pod]metrics.Amount{},
+		Disks:   []api.DiskUse{{Device: "/dev/vda", Mounts: []string{"/"}, Kubelet: true, Size: resource.MustParse("500Gi"), Free: resource.MustParse("300Gi"), BusyPercent: new(int32(hash.Sum32() % 40))}},
+		Network: []api.NICUse{{Name: "eth0", Received: resource.MustParse("50Mi"), Transmitted: resource.MustParse("20Mi"), SpeedMbps: 10_000}},
+	}
 	for i := range reportedPods {
 		uid := fmt.Sprintf("%08x-0000-4000-8000-%012x", hash.Sum32(), i)
 		load.Pods[&corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: "team-payments", Name: "checkout-" + uid[:16], UID: types.UID(uid)}}] = each

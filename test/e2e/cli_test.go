@@ -100,7 +100,8 @@ func TestEveryExampleApplies(t *testing.T) {
 		classes := map[string]string{"service.yaml": "web latency", "batch-job.yaml": "crunch batch", "batch-namespace.yaml": "build batch", "pinned.yaml": "cache pinned", "koordinator.yaml": "migrated latency"}
 		var files []string
 		for name := range strings.FieldsSeq(e.sh("ls %s/examples", e.cluster.Source)) {
-			if classes[name] == "" && name != "values.yaml" && name != "default-scheduler.yaml" {
+			// TestJobs runs the folder.
+			if classes[name] == "" && name != "values.yaml" && name != "default-scheduler.yaml" && name != "jobs" {
 				e.Errorf("nothing is expected of %s", name)
 			}
 			if classes[name] != "" {

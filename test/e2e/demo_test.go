@@ -36,6 +36,10 @@ func TestDemoRunsInTheGuest(t *testing.T) {
 		environment, err := cluster.Run(e.ctx, "bash", "-euc", packDemo, "bash", pack)
 		e.must(err)
 		e.must(e.node.Feed(e.ctx, pack, "tar -C / -x"))
+		// The demo fills every CPU that it finds. Eight emulated ones on two real ones would starve its control plane.
+		const online = "for cpu in /sys/devices/system/cpu/cpu[2-7]; do echo %d >$cpu/online; done"
+		e.Cleanup(func() { e.sh(online, 1) })
+		e.sh(online, 0)
 		const cgroups = "find /sys/fs/cgroup -type d -not -path '*/kubepods.slice/*' -not -path '*shell*' | sort"
 		before := e.sh(cgroups)
 

@@ -222,6 +222,7 @@ func refusedPodIsRetried(e *env) {
 	e.report(f, 75, 60)
 	e.must(f.Create(e.ctx, f.Pod("pod", amount(500, 100))))
 	e.awaitRefusal(f, "pod", "1 node(s) would reach 73% CPU (avg over 5m, with 500m for this pod) against a threshold of 70%")
+	e.awaitEvent("pod,involvedObject.namespace="+f.Name, "FailedScheduling", "would reach 73% CPU")
 
 	// A DaemonSet's pods go where they must.
 	e.kubectl("create", "--namespace", f.Name, "--filename", e.file(`{"apiVersion": "apps/v1", "kind": "DaemonSet", "metadata": {"name": "daemon"}, "spec": {

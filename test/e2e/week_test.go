@@ -217,9 +217,10 @@ func (w week) thursday() {
 }
 
 func (w week) friday() {
-	everywhere := "topology: {nodeResourceTopology: true}\n" + generous + "\n" + fixed(api.MethodQuota)
-	values := []string{w.values(everywhere), "scheduler.enabled=true,scheduler.replicas=1"}
+	everywhere := "topology: {nodeResourceTopology: true}\nnodeLabels: [{name: numa, field: numaNodes, above: 1}]\n" + generous + "\n" + fixed(api.MethodQuota)
+	values := []string{w.values(everywhere), "scheduler.enabled=true,scheduler.replicas=1,scheduler.plugins.labels.enabled=true"}
 	w.install(values...)
+	w.says("kubectl get nodes --output=name --selector="+api.NodeLabelPrefix+"numa=true", "node/guest")
 	w.markAs("exclusive", w.guest.service)
 	w.markAs("latency", w.guest.guaranteed)
 	w.awaitEvent(w.guest.service.Name, "Pinned", "")

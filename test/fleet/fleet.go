@@ -82,6 +82,15 @@ func (f *Fleet) Remove(ctx context.Context) error {
 	}))
 }
 
+// Label adds labels to a node.
+func (f *Fleet) Label(ctx context.Context, node string, labels map[string]string) error {
+	patch, err := json.Marshal(metav1.PartialObjectMetadata{ObjectMeta: metav1.ObjectMeta{Labels: labels}})
+	if err == nil {
+		_, err = f.Kube.CoreV1().Nodes().Patch(ctx, node, types.MergePatchType, patch, metav1.PatchOptions{})
+	}
+	return err
+}
+
 // Each calls a function for every item, several at a time.
 func Each[T any](items []T, do func(T) error) error {
 	var group errgroup.Group
@@ -105,6 +114,9 @@ type Load struct {
 	// System is the use outside the pods.
 	System metrics.Amount
 	Pods   map[*corev1.Pod]metrics.Amount
+	// Disks and Network are reported as they are given.
+	Disks   []api.DiskUse
+	Network []api.NICUse
 	// Age is how old the report is.
 	Age time.Duration
 }
@@ -127,7 +139,7 @@ func (f *Fleet) Report(ctx context.Context, node string, load Load) error {
 	}
 	status := api.NodeMetricStatus{
 		UpdateTime: metav1.NewTime(time.Now().Add(-load.Age)), Capacity: use(f.Size).Resources, System: use(load.System),
-		Pods: map[types.UID]api.PodUse{}, Config: api.ConfigStatus{Mode: api.ModeEnforce},
+		Pods: map[types.UID]api.PodUse{}, Config: api.ConfigStatus{Mode: api.ModeEnforce}, Disks: load.Disks, Network: load.Network,
 	}
 	var pods metrics.Amount
 	for pod, amount := range load.Pods {

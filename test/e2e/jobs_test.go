@@ -1,0 +1,265 @@
+package e2e
+
+import (
+	"fmt"
+	"maps"
+	"os"
+	"regexp"
+	"slices"
+	"strings"
+	"testing"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/headroom-dev/headroom/api"
+	"github.com/headroom-dev/headroom/test/cluster"
+	"github.com/headroom-dev/headroom/test/fleet"
+)
+
+const (
+	rackKey, zoneKey = "topology.kubernetes.io/rack", corev1.LabelTopologyZone
+	gangKey          = "scheduling.x-k8s.io/pod-group"
+	quotaKey         = "quota.scheduling.koordinator.sh/name"
+)
+
+// The nodes are simulated. The API server, the controller manager and the chart's scheduler are real.
+func TestJobs(t *testing.T) {
+	on(t, "host", func(e *env) {
+		e.Cleanup(func() {
+			e.install()
+			e.kubectl("delete", "priorityclass", "low", "high")
+		})
+		e.kubectl("create", "priorityclass", "low", "--value=-10")
+		e.kubectl("create", "priorityclass", "high", "--value=100")
+		e.install(e.cluster.Source+"/examples/jobs/values.yaml", "scheduler.replicas=1")
+		for _, test := range []struct {
+			name string
+			run  func(job)
+		}{
+			{"a gang binds whole", gangBindsWhole},
+			{"every form of gang", everyFormOfGang},
+			{"half-fitting gangs", halfFittingGangs},
+			{"a time-out frees room", timeOutFreesRoom},
+			{"a stuck gang is evicted", stuckGangIsEvicted},
+			{"a restart in mid-gang", restartInMidGang},
+			{"gang topology", gangTopology},
+			{"borrowing and reclaim", borrowingAndReclaim},
+			{"reclaim on full nodes", reclaimOnFullNodes},
+			{"lent resources and GPUs", quotaCountsLentResourcesAndGPUs},
+			{"invalid objects", invalidObjects},
+			{"batch goes first", batchGoesFirst},
+			{"gangs are preempted whole", gangsArePreemptedWhole},
+			{"a gang preempts", gangPreempts},
+			{"random gangs and quotas", randomGangsAndQuotas},
+			{"pools", poolsFillAndEmptyInOrder},
+			{"a gang in pools", gangInPools},
+			{"dependencies", dependenciesGoFirst},
+			{"locality", podsGoToTheirData},
+			{"disks and network", disksAndNetworkCount},
+			{"labels", labelsFollowReports},
+			{"off", offTakesRightsAndKeepsObjects},
+		} {
+			e.run(test.name, func(e *env) { test.run(job{env: e}) })
+		}
+	})
+}
+
+// job is a test with a fleet of its own.
+type job struct {
+	*env
+	f *fleet.Fleet
+}
+
+// on makes the fleet, of nodes with so many CPUs.
+func (j job) on(nodes int, cpus api.Millicores) job {
+	j.f = j.fleet(nodes, amount(1000*cpus, 16<<10))
+	return j
+}
+
+// label gives the nodes, in turn, these values of a key.
+func (j job) label(key string, values ...string) {
+	j.Helper()
+	for i, value := range values {
+		j.must(j.f.Label(j.ctx, j.f.Nodes[i], map[string]string{key: value}))
+	}
+}
+
+// k is kubectl in the fleet's namespace.
+func (j job) k(args ...string) string {
+	j.Helper()
+	return j.kubectl(append(args, "--namespace="+j.f.Name)...)
+}
+
+func (j job) apply(format string, args ...any) {
+	j.Helper()
+	j.k("apply", "--validate=strict", "--filename="+j.file(fmt.Sprintf(format, args...)))
+}
+
+// example applies one as it stands, but for what sends its pods to the fleet.
+func (j job) example(name string) {
+	j.Helper()
+	text, err := os.ReadFile(j.cluster.Source + "/examples/jobs/" + name + ".yaml")
+	j.must(err)
+	j.apply("%s", regexp.MustCompile(`(?m)^( *)schedulerName: .*$`).ReplaceAll(text,
+		[]byte("$0\n${1}nodeSelector: {fleet: "+j.f.Name+"}\n${1}tolerations: [{operator: Exists}]\n${1}terminationGracePeriodSeconds: 0")))
+}
+
+// pods makes NAME-0 and so on, and does not create them. A mark is KEY=VALUE: an annotation if the key is ours or Koordinator's for
+// gangs, a priority class if it is "priority", and otherwise a label.
+func (j job) pods(name string, count int, cpus api.Millicores, marks ...string) (pods []*corev1.Pod) {
+	for i := range count {
+		pod := j.f.Pod(fmt.Sprint(name, "-", i), amount(1000*cpus, 16))
+		pod.Labels["app"], pod.Annotations = name, map[string]string{}
+		for _, mark := range marks {
+			switch key, value, _ := strings.Cut(mark, "="); {
+			case key == "priority":
+				pod.Spec.PriorityClassName = value
+			case strings.HasPrefix(key, "headroom.dev/") || strings.HasPrefix(key, "gang."):
+				pod.Annotations[key] = value
+			default:
+				pod.Labels[key] = value
+			}
+		}
+		pods = append(pods, pod)
+	}
+	return pods
+}
+
+func (j job) create(groups ...[]*corev1.Pod) {
+	j.Helper()
+	j.must(j.f.Create(j.ctx, slices.Concat(groups...)...))
+}
+
+// gangOf marks a gang that needs no PodGroup.
+func gangOf(name string, minimum int, more ...string) []string {
+	return append(more, gangKey+"="+name, fmt.Sprint("pod-group.scheduling.sigs.k8s.io/min-available=", minimum))
+}
+
+// named lists the pods, ended ones aside, whose names start with a word.
+func (j job) named(name string) []*corev1.Pod {
+	j.Helper()
+	pods, err := j.f.Pods(j.ctx)
+	j.must(err)
+	return slices.DeleteFunc(pods, func(pod *corev1.Pod) bool {
+		return !strings.HasPrefix(pod.Name, name+"-") || pod.Status.Phase == corev1.PodSucceeded
+	})
+}
+
+// spread waits until a group's pods are on the nodes as a pattern says, such as "2 0 1".
+func (j job) spread(name, pattern string) {
+	j.Helper()
+	j.await(func() error {
+		counts := make([]int, len(j.f.Nodes))
+		for _, pod := range j.named(name) {
+			if i := slices.Index(j.f.Nodes, pod.Spec.NodeName); i >= 0 {
+				counts[i]++
+			}
+		}
+		got := strings.Trim(fmt.Sprint(counts), "[]")
+		return unless(regexp.MustCompile("^("+pattern+")$").MatchString(got), "%s is placed %s, not %s: %s", name, got, pattern, j.refusals(name))
+	})
+}
+
+func (j job) refusals(name string) []string {
+	texts := map[string]bool{}
+	for _, pod := range j.named(name) {
+		texts[fleet.Refusal(pod)] = true
+	}
+	return slices.Sorted(maps.Keys(texts))
+}
+
+// stands waits until a group has so many pods with a node, and so many without, each of which gives a reason with some text.
+func (j job) stands(name string, bound, waiting int, inReason string) {
+	j.Helper()
+	var refused []*corev1.Pod
+	j.await(func() error {
+		pods := j.named(name)
+		refused = slices.DeleteFunc(slices.Clone(pods), func(pod *corev1.Pod) bool { return pod.Spec.NodeName != "" })
+		told := !slices.ContainsFunc(refused, func(pod *corev1.Pod) bool { return !strings.Contains(fleet.Refusal(pod), inReason) })
+		return unless(len(pods) == bound+waiting && len(refused) == waiting && told,
+			"%s has %d pods bound and %d waiting, not %d and %d for %q: %q", name, len(pods)-len(refused), len(refused), bound, waiting, inReason, j.refusals(name))
+	})
+	for _, pod := range refused {
+		j.awaitEvent(pod.Name+",involvedObject.namespace="+j.f.Name, "FailedScheduling", inReason)
+	}
+}
+
+func (j job) bound(name string, count int) {
+	j.Helper()
+	j.stands(name, count, 0, "")
+}
+
+func (j job) remove(name string) { j.k("delete", "pods", "--selector=app="+name) }
+
+// ready and succeed do a kubelet's part.
+func (j job) ready(name string) { j.must(j.f.Run(j.ctx, j.named(name))) }
+
+func (j job) succeed(pods []*corev1.Pod) {
+	for _, pod := range pods {
+		j.must(j.cluster.Patch(j.ctx, "/api/v1/namespaces/"+j.f.Name+"/pods/"+pod.Name+"/status", `{"status":{"phase":"Succeeded"}}`))
+	}
+}
+
+// shows waits until a JSONPath of an object has some text.
+func (j job) shows(object, path, want string) {
+	j.Helper()
+	j.says("kubectl get --namespace="+j.f.Name+" "+object+" --output=jsonpath={"+path+"}", want)
+}
+
+func (j job) scale(deployment string, replicas int) {
+	j.k("scale", "deployment", deployment, fmt.Sprint("--replicas=", replicas))
+}
+
+func invalidObjects(j job) {
+	j = j.on(1, 4)
+	const group, quota, policy = "scheduling.x-k8s.io/v1alpha1, kind: PodGroup", "scheduling.x-k8s.io/v1alpha1, kind: ElasticQuota", "scheduling.alibabacloud.com/v1alpha1, kind: ResourcePolicy"
+	for _, c := range []struct{ kind, spec, cause string }{
+		{group, "{minMember: 0}", "spec.minMember"}, {group, "{minMembers: 2}", "minMembers"},
+		{quota, "{max: {cpu: lots}}", "spec.max.cpu"}, {quota, `{min: {cpu: "-1"}}`, "spec.min.cpu"},
+		{policy, "{units: []}", "spec.units"}, {policy, "{units: [{resource: eci}]}", "spec.units[0].resource"},
+	} {
+		j.refuses("kubectl create --namespace="+j.f.Name+" --filename="+j.file(fmt.Sprintf("--- {apiVersion: %s, metadata: {name: bad}, spec: %s}", c.kind, c.spec)), c.cause)
+	}
+	const parent = "labels: {quota.scheduling.koordinator.sh/parent: "
+	for _, c := range []struct{ kind, resource, name, metadata, spec, mark, cause string }{
+		{group, "podgroups.scheduling.x-k8s.io", "keys", "annotations: {headroom.dev/topology-required: 'a rack'}", "{minMember: 1}", gangKey, `"a rack" is not a label key`},
+		{policy, "resourcepolicy", "shadow", "", "{selector: {policy: shadow}, units: [{}, {nodeSelector: {pool: spot}}]}", "policy", "spec.units[1] can get no pod"},
+		{quota, "elasticquota", "upside", "", "{min: {cpu: 4}, max: {cpu: 2}}", quotaKey, "4 of cpu is above spec.max"},
+		{quota, "elasticquota", "typo", "", "{max: {cpus: 2}}", quotaKey, "cpus is not a resource"},
+		{quota, "elasticquota", "egg", parent + "hen}", "{}", quotaKey, "no ElasticQuota is named hen"},
+		{quota, "elasticquota", "hen", parent + "egg}", "{}", "", "cycle: hen -> egg -> hen"},
+	} {
+		j.apply("--- {apiVersion: %s, metadata: {name: %s, %s}, spec: %s}", c.kind, c.name, c.metadata, c.spec)
+		j.shows(c.resource+"/"+c.name, ".status.conditions[0].message", c.cause)
+		if c.mark != "" {
+			j.create(j.pods(c.name, 1, 1, c.mark+"="+c.name))
+			j.stands(c.name, 0, 1, c.cause)
+		}
+	}
+	j.create(j.pods("after", 1, 1, quotaKey+"=upside", "headroom.dev/after=db"), j.pods("space", 1, 1, "headroom.dev/local-space=50", quotaKey+"=upside"))
+	j.stands("after", 0, 1, `"db" is not KIND/NAME`)
+
+	// Mending the object, or the pod, is enough.
+	j.k("patch", "elasticquota", "upside", "--type=merge", "--patch", `{"spec":{"max":{"cpu":4}}}`)
+	j.bound("upside", 1)
+	j.stands("space", 0, 1, `"50" is not a quantity from 1Mi`)
+	j.k("annotate", "pods", "after-0", "space-0", "headroom.dev/after-", "headroom.dev/local-space-")
+	j.bound("after", 1)
+	j.bound("space", 1)
+}
+
+func offTakesRightsAndKeepsObjects(j job) {
+	j = j.on(1, 4)
+	may := func(expect func(string, ...string), answer string) {
+		for _, right := range []string{"patch nodes", "patch pods", "create pods --subresource=eviction", "list jobs", "list elasticquotas", "patch podgroups.scheduling.x-k8s.io --subresource=status"} {
+			expect("kubectl auth can-i --all-namespaces --as=system:serviceaccount:"+cluster.Namespace+":headroom-scheduler "+right, answer)
+		}
+	}
+	may(j.says, "yes")
+	j.example("gang")
+	j.stands("train", 0, 4, "gang train")
+	j.install("scheduler.enabled=true,scheduler.replicas=1")
+	may(j.refuses, "no")
+	j.stands("train", 2, 2, "Insufficient cpu")
+	j.shows("podgroups.scheduling.x-k8s.io/train", ".spec.minMember", "4")
+}
