@@ -67,7 +67,7 @@ func (b *bench) jobs(ctx context.Context) (results []result, err error) {
 // jobWave puts every pod under a quota. In turn, eight pods are a gang that needs one rack or zone, follow a pool
 // policy, want a volume's node and local space, or wait for a Job that is complete.
 func jobWave(f *fleet.Fleet) (wave []*corev1.Pod, objects string) {
-	add := func(format string, args ...any) { objects += fmt.Sprintf("--- {apiVersion: "+format+"}\n", args...) }
+	add := func(format string, args ...any) { objects += fmt.Sprintf("---\n{apiVersion: "+format+"}\n", args...) }
 	const quota = "scheduling.x-k8s.io/v1alpha1, kind: ElasticQuota, metadata: "
 	add(quota + "{name: all}, spec: {min: {cpu: 1000, memory: 1Ti}, max: {cpu: 2000, memory: 2Ti}}")
 	for team := range teams {

@@ -51,7 +51,7 @@ func everyFormOfGang(j job) {
 	}
 	j.create(j.pods("late", 2, 1, gangKey+"=late"))
 	j.stands("late", 0, 2, "waits for a PodGroup")
-	j.apply("--- {apiVersion: scheduling.x-k8s.io/v1alpha1, kind: PodGroup, metadata: {name: late}, spec: {minMember: 2}}")
+	j.apply("---\n{apiVersion: scheduling.x-k8s.io/v1alpha1, kind: PodGroup, metadata: {name: late}, spec: {minMember: 2}}")
 	j.bound("late", 2)
 }
 
@@ -81,14 +81,17 @@ func (j job) slowGang(marks ...string) (provision func()) {
 	j.Cleanup(func() {
 		j.kubectl("delete", "storageclass,persistentvolume", j.f.Name, "--ignore-not-found", "--wait=false")
 	})
-	j.apply(`--- {apiVersion: storage.k8s.io/v1, kind: StorageClass, metadata: {name: %s}, provisioner: example.com/slow, volumeBindingMode: WaitForFirstConsumer}
---- {apiVersion: v1, kind: PersistentVolumeClaim, metadata: {name: data}, spec: {storageClassName: %[1]s, accessModes: [ReadWriteOnce], resources: {requests: {storage: 1Gi}}}}`, j.f.Name)
+	j.apply(`---
+{apiVersion: storage.k8s.io/v1, kind: StorageClass, metadata: {name: %s}, provisioner: example.com/slow, volumeBindingMode: WaitForFirstConsumer}
+---
+{apiVersion: v1, kind: PersistentVolumeClaim, metadata: {name: data}, spec: {storageClassName: %[1]s, accessModes: [ReadWriteOnce], resources: {requests: {storage: 1Gi}}}}`, j.f.Name)
 	pods := j.pods("slow", 4, 2, gangOf("slow", 4, marks...)...)
 	pods[3].Spec.Volumes = []corev1.Volume{{Name: "data", VolumeSource: corev1.VolumeSource{PersistentVolumeClaim: &corev1.PersistentVolumeClaimVolumeSource{ClaimName: "data"}}}}
 	j.create(pods)
 	j.shows("pvc/data", ".metadata.annotations", "selected-node")
 	return func() {
-		j.apply(`--- {apiVersion: v1, kind: PersistentVolume, metadata: {name: %s}, spec: {storageClassName: %[1]s, accessModes: [ReadWriteOnce],
+		j.apply(`---
+{apiVersion: v1, kind: PersistentVolume, metadata: {name: %s}, spec: {storageClassName: %[1]s, accessModes: [ReadWriteOnce],
  capacity: {storage: 1Gi}, hostPath: {path: /none}, claimRef: {namespace: %[1]s, name: data, uid: %q}}}`, j.f.Name, j.k("get", "pvc/data", "--output=jsonpath={.metadata.uid}"))
 	}
 }

@@ -101,7 +101,7 @@ func (j job) example(name string) {
 	text, err := os.ReadFile(j.cluster.Source + "/examples/jobs/" + name + ".yaml")
 	j.must(err)
 	j.apply("%s", regexp.MustCompile(`(?m)^( *)schedulerName: .*$`).ReplaceAll(text,
-		[]byte("$0\n${1}nodeSelector: {fleet: "+j.f.Name+"}\n${1}tolerations: [{operator: Exists}]\n${1}terminationGracePeriodSeconds: 0")))
+		[]byte("$0\n${1}nodeSelector: {fleet: "+j.f.Name+"}\n${1}tolerations: [{key: fleet, operator: Exists}]\n${1}terminationGracePeriodSeconds: 0")))
 }
 
 // pods makes NAME-0 and so on, and does not create them. A mark is KEY=VALUE: an annotation if the key is ours or Koordinator's for
@@ -218,7 +218,7 @@ func invalidObjects(j job) {
 		{quota, "{max: {cpu: lots}}", "spec.max.cpu"}, {quota, `{min: {cpu: "-1"}}`, "spec.min.cpu"},
 		{policy, "{units: []}", "spec.units"}, {policy, "{units: [{resource: eci}]}", "spec.units[0].resource"},
 	} {
-		j.refuses("kubectl create --namespace="+j.f.Name+" --filename="+j.file(fmt.Sprintf("--- {apiVersion: %s, metadata: {name: bad}, spec: %s}", c.kind, c.spec)), c.cause)
+		j.refuses("kubectl create --namespace="+j.f.Name+" --filename="+j.file(fmt.Sprintf("---\n{apiVersion: %s, metadata: {name: bad}, spec: %s}", c.kind, c.spec)), c.cause)
 	}
 	const parent = "labels: {quota.scheduling.koordinator.sh/parent: "
 	for _, c := range []struct{ kind, resource, name, metadata, spec, mark, cause string }{
@@ -229,7 +229,7 @@ func invalidObjects(j job) {
 		{quota, "elasticquota", "egg", parent + "hen}", "{}", quotaKey, "no ElasticQuota is named hen"},
 		{quota, "elasticquota", "hen", parent + "egg}", "{}", "", "cycle: hen -> egg -> hen"},
 	} {
-		j.apply("--- {apiVersion: %s, metadata: {name: %s, %s}, spec: %s}", c.kind, c.name, c.metadata, c.spec)
+		j.apply("---\n{apiVersion: %s, metadata: {name: %s, %s}, spec: %s}", c.kind, c.name, c.metadata, c.spec)
 		j.shows(c.resource+"/"+c.name, ".status.conditions[0].message", c.cause)
 		if c.mark != "" {
 			j.create(j.pods(c.name, 1, 1, c.mark+"="+c.name))

@@ -53,7 +53,8 @@ func poolsFillAndEmptyInOrder(j job) {
 func gangInPools(j job) {
 	j = j.on(2, 8)
 	j.label("pool", "first", "second")
-	j.apply(`--- {apiVersion: scheduling.alibabacloud.com/v1alpha1, kind: ResourcePolicy, metadata: {name: all},
+	j.apply(`---
+{apiVersion: scheduling.alibabacloud.com/v1alpha1, kind: ResourcePolicy, metadata: {name: all},
  spec: {units: [{nodeSelector: {pool: first}, max: 3}, {nodeSelector: {pool: second}, max: 2}]}}`)
 	j.shows("resourcepolicy/all", ".status.pods", "[0,0]")
 	j.create(j.pods("six", 6, 1, gangOf("six", 6)...), j.pods("four", 4, 1, gangOf("four", 4)...))
@@ -110,9 +111,11 @@ func podsGoToTheirData(j job) {
 	j.bound("reader", 0)
 
 	j.Cleanup(func() { j.kubectl("delete", "persistentvolume", j.f.Name, "--wait=false") })
-	j.apply(`--- {apiVersion: v1, kind: PersistentVolume, metadata: {name: %s}, spec: {accessModes: [ReadWriteOnce], capacity: {storage: 1Gi}, local: {path: /data},
+	j.apply(`---
+{apiVersion: v1, kind: PersistentVolume, metadata: {name: %s}, spec: {accessModes: [ReadWriteOnce], capacity: {storage: 1Gi}, local: {path: /data},
  nodeAffinity: {required: {nodeSelectorTerms: [{matchExpressions: [{key: kubernetes.io/hostname, operator: In, values: [%s]}]}]}}}}
---- {apiVersion: v1, kind: PersistentVolumeClaim, metadata: {name: shard}, spec: {volumeName: %[1]s, accessModes: [ReadWriteOnce], resources: {requests: {storage: 1Gi}}}}`, j.f.Name, j.f.Nodes[1])
+---
+{apiVersion: v1, kind: PersistentVolumeClaim, metadata: {name: shard}, spec: {volumeName: %[1]s, accessModes: [ReadWriteOnce], resources: {requests: {storage: 1Gi}}}}`, j.f.Name, j.f.Nodes[1])
 	j.shows("pvc/shard", ".status.phase", "Bound")
 	j.create(j.pods("claim", 1, 1, "headroom.dev/data={claims: [shard]}"), j.pods("lost", 1, 1, "headroom.dev/data={pods: [nobody]}"))
 	j.spread("claim", "0 1 0 0 0")

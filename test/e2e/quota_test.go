@@ -23,7 +23,7 @@ import (
 
 func (j job) quota(name, parent, spec string) {
 	j.Helper()
-	j.apply("--- {apiVersion: scheduling.x-k8s.io/v1alpha1, kind: ElasticQuota, metadata: {name: %s, labels: {quota.scheduling.koordinator.sh/parent: %q}}, spec: {%s}}", name, parent, spec)
+	j.apply("---\n{apiVersion: scheduling.x-k8s.io/v1alpha1, kind: ElasticQuota, metadata: {name: %s, labels: {quota.scheduling.koordinator.sh/parent: %q}}, spec: {%s}}", name, parent, spec)
 }
 
 // The nodes have room to spare, so it is the parent's maximum that is full, and each victim is on a node of its own.
