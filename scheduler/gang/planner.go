@@ -22,9 +22,10 @@ const refusalLife = time.Second
 // refusal spares a gang a search for each of its members. What could change the answer
 // mostly retries them all, and the first to ask for a second time searches again.
 type refusal struct {
-	cause  error
-	until  time.Time
-	untold sets.Set[types.UID]
+	cause   error
+	verdict *string
+	until   time.Time
+	untold  sets.Set[types.UID]
 }
 
 // resume gives the gangs that the last leader left partly bound their room, before any other pod can take it.
@@ -49,7 +50,7 @@ func (p *Plugin) plan(ctx context.Context, g *gang, asker types.UID, nodes []fwk
 		return nil, nil, fmt.Errorf("gang %s waits for members: it has fewer than its minimum of %d", g.name.Name, g.minimum)
 	case r.untold.Has(asker) && time.Now().Before(r.until):
 		r.untold.Delete(asker)
-		return nil, nil, r.cause
+		return nil, &Shortfall{Verdict: r.verdict}, r.cause
 	}
 
 	// The gang's own room, which preemption may be clearing, must not count against it.
@@ -57,7 +58,7 @@ func (p *Plugin) plan(ctx context.Context, g *gang, asker types.UID, nodes []fwk
 	members, short, err := p.findRoom(ctx, g, nodes)
 	if err != nil {
 		p.holds.Add(held...)
-		p.refuse(g, asker, err)
+		short.Verdict = p.refuse(g, asker, err)
 		return nil, short, err
 	}
 	p.refusals.Remove(g.name)
@@ -71,8 +72,8 @@ func (p *Plugin) plan(ctx context.Context, g *gang, asker types.UID, nodes []fwk
 }
 
 // refuse keeps the answer for the other members, and calls up those that still show another.
-func (p *Plugin) refuse(g *gang, asker types.UID, cause error) {
-	r := refusal{cause, time.Now().Add(refusalLife), sets.New[types.UID]()}
+func (p *Plugin) refuse(g *gang, asker types.UID, cause error) (verdict *string) {
+	r := refusal{cause, new(string), time.Now().Add(refusalLife), sets.New[types.UID]()}
 	// The details in brackets can differ from one search to the next.
 	gist, _, _ := strings.Cut(cause.Error(), " (")
 	var outdated []*corev1.Pod
@@ -86,4 +87,5 @@ func (p *Plugin) refuse(g *gang, asker types.UID, cause error) {
 	}
 	p.refusals.Add(g.name, r)
 	control.Retry(p.h, outdated)
+	return r.verdict
 }

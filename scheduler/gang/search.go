@@ -24,6 +24,8 @@ type Shortfall struct {
 	Members []*corev1.Pod
 	Need    int
 	Domains []Domain
+	// Verdict is for preemption to fill in. Members that are spared the search get it, and nothing else.
+	Verdict *string
 }
 
 // search looks for room for a gang, and takes none.
@@ -41,7 +43,7 @@ type search struct {
 // findRoom returns copies of the members with their nodes, or what is short and why.
 func (p *Plugin) findRoom(ctx context.Context, g *gang, nodes []fwk.NodeInfo) ([]*corev1.Pod, *Shortfall, error) {
 	s, members := &search{h: p.h, prepared: map[types.UID]*trial.Pod{}}, hardestFirst(g.pending)
-	short := &Shortfall{members, g.need(), g.domains(nodes, p.anchors(g), s.prepare(ctx, members[0]).Rank)}
+	short := &Shortfall{Members: members, Need: g.need(), Domains: g.domains(nodes, p.anchors(g), s.prepare(ctx, members[0]).Rank)}
 	needs := []int{short.Need}
 	if len(g.keys) > 0 && len(members) > short.Need {
 		// A domain for all is better than a narrower one for the minimum.
@@ -59,9 +61,9 @@ func (p *Plugin) findRoom(ctx context.Context, g *gang, nodes []fwk.NodeInfo) ([
 	wish := fmt.Sprintf("gang %s needs room for %d members at once", g.name.Name, short.Need)
 	switch c := s.closest; {
 	case len(short.Domains) == 0 && len(g.placed) > 0:
-		return nil, nil, fmt.Errorf("%s, and its placed members do not share a %s", wish, strings.Join(g.keys, " or a "))
+		return nil, short, fmt.Errorf("%s, and its placed members do not share a %s", wish, strings.Join(g.keys, " or a "))
 	case len(short.Domains) == 0:
-		return nil, nil, fmt.Errorf("%s, and no node has the label %s", wish, strings.Join(g.keys, " or "))
+		return nil, short, fmt.Errorf("%s, and no node has the label %s", wish, strings.Join(g.keys, " or "))
 	case g.required:
 		return nil, short, fmt.Errorf("%s in one %s, and the most that any holds is %d, in %s (%w)", wish, g.keys[len(g.keys)-1], c.placed, c.label, c.failure)
 	default:

@@ -22,9 +22,10 @@ type doomed struct {
 }
 
 type sentence struct {
-	pod      *corev1.Pod
-	claimant string
-	until    time.Time
+	pod *corev1.Pod
+	// One victim can make room for several.
+	claimants []string
+	until     time.Time
 }
 
 func (d *doomed) add(claimant string, victims []*corev1.Pod, now time.Time) (until time.Time) {
@@ -39,7 +40,7 @@ func (d *doomed) add(claimant string, victims []*corev1.Pod, now time.Time) (unt
 		d.byPod = map[types.UID]sentence{}
 	}
 	for _, pod := range victims {
-		d.byPod[pod.UID] = sentence{pod, claimant, until}
+		d.byPod[pod.UID] = sentence{pod, append(d.byPod[pod.UID].claimants, claimant), until}
 	}
 	return until
 }
@@ -50,8 +51,8 @@ func (d *doomed) spare(pod *corev1.Pod) {
 	delete(d.byPod, pod.UID)
 }
 
-// remaining lists them all, and counts those that one claimant waits for.
-func (d *doomed) remaining(nodes fwk.NodeInfoLister, claimant string, now time.Time) (pods []*corev1.Pod, awaited int) {
+// remaining lists them all, and reports whether a claimant waits for any.
+func (d *doomed) remaining(nodes fwk.NodeInfoLister, claimant string, now time.Time) (pods []*corev1.Pod, awaited bool) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	for uid, s := range d.byPod {
@@ -59,9 +60,7 @@ func (d *doomed) remaining(nodes fwk.NodeInfoLister, claimant string, now time.T
 			delete(d.byPod, uid)
 			continue
 		}
-		if pods = append(pods, s.pod); s.claimant == claimant {
-			awaited++
-		}
+		pods, awaited = append(pods, s.pod), awaited || slices.Contains(s.claimants, claimant)
 	}
 	return pods, awaited
 }

@@ -3,7 +3,6 @@ package preempt
 import (
 	"context"
 	"errors"
-	"fmt"
 	"slices"
 	"time"
 
@@ -74,7 +73,7 @@ func (p *Plugin) forGang(ctx context.Context, claimant string, short *gang.Short
 		}
 	}
 	go p.evict(context.WithoutCancel(ctx), short.Members, victims)
-	return fmt.Sprintf("%d pods are preempted for the gang.", len(victims))
+	return waitingForVictims
 }
 
 // place puts one member in the trial, and takes victims out of it if need be.

@@ -4,7 +4,6 @@ package preempt
 
 import (
 	"context"
-	"fmt"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -26,6 +25,8 @@ import (
 
 // Name is the plugin's name in a KubeSchedulerConfiguration.
 const Name = "HeadroomPreemption"
+
+const waitingForVictims = "waits for its victims to end."
 
 // Peers are the profile's plugins that have a say in preemption. One that is off is nil.
 type Peers struct {
@@ -87,10 +88,10 @@ func (p *Plugin) PostFilter(ctx context.Context, state fwk.CycleState, pod *core
 	}
 	defer func() { p.search = nil }()
 	// The scheduler drops a nomination that is not repeated.
-	keep := func(format string, args ...any) (*fwk.PostFilterResult, *fwk.Status) {
+	keep := func(reason string) (*fwk.PostFilterResult, *fwk.Status) {
 		status := fwk.NewStatus(fwk.Unschedulable)
-		if format != "" {
-			status.AppendReason("preemption: " + fmt.Sprintf(format, args...))
+		if reason != "" {
+			status.AppendReason("preemption: " + reason)
 		}
 		return framework.NewPostFilterResultWithNominatedNode(p.holds.Node(pod)), status
 	}
@@ -101,12 +102,15 @@ func (p *Plugin) PostFilter(ctx context.Context, state fwk.CycleState, pod *core
 	}
 	leaving, awaited := p.doomed.remaining(p.h.SnapshotSharedLister().NodeInfos(), claimant, time.Now())
 	switch {
-	case awaited > 0:
-		return keep("waits for %d preempted pods to end", awaited)
+	case awaited:
+		return keep(waitingForVictims)
 	case waits && short == nil:
 		return keep("")
 	case waits:
-		return keep("%s", p.forGang(ctx, claimant, short, nodes, leaving))
+		if len(short.Domains) > 0 {
+			*short.Verdict = p.forGang(ctx, claimant, short, nodes, leaving)
+		}
+		return keep(*short.Verdict)
 	}
 
 	s := p.newSearch(pod, p.peers.Quotas.Claim(nodes, []*corev1.Pod{pod}, leaving), leaving)
