@@ -2,6 +2,7 @@ package api
 
 import (
 	"slices"
+	"strings"
 	"time"
 
 	"k8s.io/apimachinery/pkg/util/validation"
@@ -48,15 +49,24 @@ type LabelRule struct {
 // LabelRules lists the entries of nodeLabels.
 func (c Config) LabelRules() []LabelRule { return slices.Clone(c.labels) }
 
+// figure takes a percent sign, as the other percentages do.
+func figure(into *int, least int) reader {
+	return func(v value) error {
+		node := *v.Node
+		node.Value, v.Node = strings.TrimSuffix(strings.TrimSpace(node.Value), "%"), &node
+		return count(into, least, mostLabelFigure)(v)
+	}
+}
+
 func (c *Config) readLabelRule(v value) error {
 	r, above, below := LabelRule{Until: absent, For: absent}, absent, absent
 	err := block(
 		key{"name", text(&r.Name)},
 		key{"field", word(&r.Field, FieldRDT, FieldGPUs, FieldNVLinks, FieldNUMANodes, FieldCPU, FieldMemory, FieldCPUPressure, FieldMemoryPressure,
 			FieldDiskBusy, FieldDiskFull, FieldNetwork)},
-		key{"above", count(&above, 0, mostLabelFigure)},
-		key{"below", count(&below, 1, mostLabelFigure)},
-		key{"until", count(&r.Until, 0, mostLabelFigure)},
+		key{"above", figure(&above, 0)},
+		key{"below", figure(&below, 1)},
+		key{"until", figure(&r.Until, 0)},
 		key{"for", duration(&r.For, 0, 24*time.Hour)},
 	)(v)
 	r.Threshold, r.Below = max(above, below, 0), below != absent

@@ -12,7 +12,7 @@ func TestLabelRulesGetAGapAndATime(t *testing.T) {
 - {name: rdt, field: rdt}
 - {name: hot, field: cpuPercent, above: 80}
 - {name: idle, field: CPUPercent, below: 20, for: 1h}
-- {name: busy, field: diskBusyPercent, above: 90, until: 50, for: 0s}`))
+- {name: busy, field: diskBusyPercent, above: 90%, until: "50 %", for: 0s}`))
 	want := []LabelRule{
 		{Name: "rdt", Field: FieldRDT}, {"hot", FieldCPU, 80, 72, false, 5 * time.Minute},
 		{"idle", FieldCPU, 20, 22, true, time.Hour}, {"busy", FieldDiskBusy, 90, 50, false, 0},

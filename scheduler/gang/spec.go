@@ -12,7 +12,9 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/validation"
+	utilfeature "k8s.io/apiserver/pkg/util/feature"
 	"k8s.io/client-go/tools/cache"
+	"k8s.io/kubernetes/pkg/features"
 
 	"github.com/headroom-dev/headroom/internal/koordinator"
 	"github.com/headroom-dev/headroom/scheduler/internal/control"
@@ -46,9 +48,9 @@ type groupStatus struct {
 	Conditions []metav1.Condition `json:"conditions,omitempty"`
 }
 
-// nameOf has an empty Name for a pod that is in no gang. One in Kubernetes' own kind of group is left to that.
+// nameOf has an empty Name for a pod that is in no gang. One in Kubernetes' own kind of group is left to that, if it is on.
 func nameOf(pod *corev1.Pod) cache.ObjectName {
-	if pod.Spec.SchedulingGroup != nil {
+	if pod.Spec.SchedulingGroup != nil && utilfeature.DefaultFeatureGate.Enabled(features.GenericWorkload) {
 		return cache.ObjectName{}
 	}
 	return cache.ObjectName{Namespace: pod.Namespace, Name: koordinator.GangOf(pod)}

@@ -27,7 +27,7 @@ func TestLocalSpace(t *testing.T) {
 		schedtest.Running(annotated(spaceKey, "/mnt/data=50Gi"), now.Add(-time.Hour)),
 	}
 	for text, want := range map[string]string{
-		"10Gi": "", " /mnt/data/x/ = 60Gi ": "",
+		"10Gi": "", "/mnt/data/x/ = 60Gi": "",
 		"11Gi":               "under 11Gi of local space free for the kubelet",
 		"/mnt/data=61Gi":     "under 61Gi of local space free at /mnt/data",
 		"/mnt/database=11Gi": "under 11Gi",

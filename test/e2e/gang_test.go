@@ -53,6 +53,14 @@ func everyFormOfGang(j job) {
 	j.stands("late", 0, 2, "waits for a PodGroup")
 	j.apply("---\n{apiVersion: scheduling.x-k8s.io/v1alpha1, kind: PodGroup, metadata: {name: late}, spec: {minMember: 2}}")
 	j.bound("late", 2)
+
+	// This is how Kueue holds pods back.
+	gated := j.pods("gated", 2, 1, gangOf("gated", 2)...)
+	gated[1].Spec.SchedulingGates = []corev1.PodSchedulingGate{{Name: "kueue.x-k8s.io/admission"}}
+	j.create(gated[1:], gated[:1])
+	j.awaitRefusal(j.f, "gated-0", "waits for members that are gated")
+	j.k("patch", "pod/gated-1", "--type=merge", "--patch", `{"spec":{"schedulingGates":null}}`)
+	j.bound("gated", 2)
 }
 
 // The members come in turn, so one by one each gang would get half of the room.
