@@ -26,10 +26,10 @@ func (b *bench) demo(ctx context.Context) error {
 	}{{"alone", 0, false}, {"beside batch work", p.threads, false}, {"beside batch work, with Headroom", p.threads, true}} {
 		if condition.install {
 			progress("Installing the chart with Helm")
-			if err := b.cluster.Install(ctx); err != nil {
-				return err
-			}
-			if err := b.node.Configure(ctx, ""); err != nil {
+			// The batch pod rests meanwhile, or on a slow machine the agent would take minutes to start.
+			if err := inTurn(
+				func() error { return p.batch.Spin(ctx, 0) }, func() error { return b.cluster.Install(ctx) }, func() error { return b.node.Configure(ctx, "") },
+			); err != nil {
 				return err
 			}
 		}

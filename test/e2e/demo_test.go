@@ -40,6 +40,10 @@ func TestDemoRunsInTheGuest(t *testing.T) {
 		const online = "for cpu in /sys/devices/system/cpu/cpu[2-7]; do echo %d >$cpu/online; done"
 		e.Cleanup(func() { e.sh(online, 1) })
 		e.sh(online, 0)
+		// The guest's own kubelet and pods would take over half of those two.
+		const frozen = "echo %d >/sys/fs/cgroup/kubepods.slice/cgroup.freeze"
+		e.Cleanup(func() { e.sh(frozen+"; systemctl start kubelet", 0) })
+		e.sh("systemctl stop kubelet; "+frozen, 1)
 		const cgroups = "find /sys/fs/cgroup -type d -not -path '*/kubepods.slice/*' -not -path '*shell*' | sort"
 		before := e.sh(cgroups)
 
