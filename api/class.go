@@ -47,6 +47,11 @@ func ClassOf(pod, namespace metav1.Object) (Class, error) {
 	return class, err
 }
 
+// schedulerKeys are the annotations of the scheduler's plugins. They mean nothing on a node, and are no mistake there.
+func schedulerKeys() []string {
+	return []string{Group + "/after", Group + "/data", Group + "/local-space", Group + "/topology-preferred", Group + "/topology-required", Group + "/deletion-cost"}
+}
+
 func ownClass(object metav1.Object, where string) (class Class, mistake error) {
 	for _, source := range []struct {
 		kind   string
@@ -59,10 +64,12 @@ func ownClass(object metav1.Object, where string) (class Class, mistake error) {
 			}
 		}
 		for _, key := range slices.Sorted(maps.Keys(source.values)) {
-			switch override := slices.Contains(overrideKeys(), key); {
-			case mistake != nil || key == ClassKey || !strings.HasPrefix(key, Group+"/"):
-			case !override:
-				mistake = fmt.Errorf("%s%s %s is unknown%s", where, source.kind, key, suggest(key, append(overrideKeys(), ClassKey)))
+			if mistake != nil || key == ClassKey || !strings.HasPrefix(key, Group+"/") {
+				continue
+			}
+			switch known := slices.Concat(overrideKeys(), schedulerKeys()); {
+			case !slices.Contains(known, key):
+				mistake = fmt.Errorf("%s%s %s is unknown%s", where, source.kind, key, suggest(key, append(known, ClassKey)))
 			case where != "" || source.kind == "label":
 				mistake = fmt.Errorf("%s%s %s works only as an annotation of a pod", where, source.kind, key)
 			}

@@ -36,6 +36,8 @@ func TestClassOf(t *testing.T) {
 			want: ClassBatch, mistake: "headroom.dev/weight is unknown",
 		},
 		{name: "an override", pod: meta{Annotations: map[string]string{EvictionKey: "off"}}, namespace: meta{Labels: is("batch")}, want: ClassBatch},
+		{name: "one of the scheduler's", pod: meta{Annotations: map[string]string{"headroom.dev/after": "job/a"}}, namespace: meta{Labels: is("batch")}, want: ClassBatch},
+		{name: "that misspelt", pod: meta{Annotations: map[string]string{"headroom.dev/aftr": "job/a"}}, want: ClassNone, mistake: "did you mean headroom.dev/after?"},
 		{name: "an override as a label", pod: meta{Labels: map[string]string{EvictionKey: "off"}}, want: ClassNone, mistake: "works only as an annotation of a pod"},
 		{name: "bad namespace", namespace: meta{Name: "jobs", Annotations: is("")}, want: ClassNone, mistake: "namespace jobs: annotation"},
 	} {
