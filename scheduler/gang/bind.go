@@ -189,3 +189,9 @@ func (p *Plugin) Withdraw(pod *corev1.Pod) bool {
 	p.plans.doom(pod)
 	return false
 }
+
+// Reinstate undoes Withdraw, for a pod that could not be preempted.
+func (p *Plugin) Reinstate(pod *corev1.Pod) {
+	p.plans.spare(pod)
+	p.retry(nameOf(pod))
+}

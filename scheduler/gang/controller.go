@@ -116,8 +116,10 @@ func (p *Plugin) evict(ctx context.Context, name cache.ObjectName) error {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), evictionTime)
 	defer cancel()
 	p.plans.doom(g.placed...)
-	for _, pod := range g.placed {
+	for i, pod := range g.placed {
 		if err := evict(pod); err != nil {
+			p.plans.spare(g.placed[i:]...)
+			p.retry(name)
 			return err
 		}
 		tell(pod, "GangTimedOut", "Its members are evicted, to start again together")

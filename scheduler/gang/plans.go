@@ -214,6 +214,14 @@ func (s *plans) doom(pods ...*corev1.Pod) {
 	}
 }
 
+func (s *plans) spare(pods ...*corev1.Pod) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, pod := range pods {
+		delete(s.doomed, pod.UID)
+	}
+}
+
 func (s *plans) isDoomed(pod *corev1.Pod) bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()

@@ -70,7 +70,9 @@ func New(ctx context.Context, h trial.Framework, holds *trial.Holds, peers *Peer
 		}
 		inMemory, err := evict(ctx, c, by, victim, plugin)
 		if err != nil {
-			p.doomed.spare(victim)
+			if p.doomed.spare(victim); peers.Gangs != nil {
+				peers.Gangs.Reinstate(victim)
+			}
 		}
 		return inMemory, err
 	}
