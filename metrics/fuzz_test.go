@@ -9,6 +9,7 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/utils/ptr"
 
 	"github.com/headroom-dev/headroom/api"
 	"github.com/headroom-dev/headroom/cgroup"
@@ -51,6 +52,40 @@ func FuzzKernelFiles(f *testing.F) {
 			}
 			if !sane {
 				t.Errorf("%s gave %+v of %v", files[int(which)%len(files)], r, s.MemoryCapacity)
+			}
+		}
+	})
+}
+
+// One figure out of range would make the API server refuse the whole report.
+func FuzzDisksAndNetwork(f *testing.F) {
+	files := []string{"proc/1/mountinfo", "proc/1/net/dev", "proc/1/net/route", "sys/dev/block/8:0/stat", "sys/dev/block/8:0/dev", "sys/class/net/eth0/speed"}
+	for which := range uint8(len(files)) {
+		for _, seed := range []string{
+			"", "-1", "99999999999", "1 0 8:0 / /var rw shared:1 - ext4 /dev/sda rw", "0 0 0 0 0 0 0 0 0 1099511627775 0",
+			"\n\neth0: 18446744073709551615 0 0 0 0 0 0 0 18446744073709551615 0 0 0 0 0 0 0", "\n\neth0: 1",
+		} {
+			f.Add(which, true, seed)
+			f.Add(which, false, seed)
+		}
+	}
+	f.Fuzz(func(t *testing.T, which uint8, virtual bool, data string) {
+		tree, sampler := ioHost(t)
+		if virtual {
+			tree.Remove("sys/class/net/eth0/device")
+		}
+		setTotals(tree, 1, 1)
+		sampler.Sample(start())
+		tree.Write(files[int(which)%len(files)], data)
+		disks, nics := sampler.Sample(start().Add(time.Second))
+		for _, d := range disks {
+			if busy := ptr.Deref(d.BusyPercent, 0); busy < 0 || busy > 100 || d.Free.Sign() < 0 || len(d.Mounts) == 0 {
+				t.Errorf("a disk is %d%% busy: %+v", busy, d)
+			}
+		}
+		for _, n := range nics {
+			if n.Received.Sign() < 0 || n.Transmitted.Sign() < 0 || n.SpeedMbps < 0 {
+				t.Errorf("%+v", n)
 			}
 		}
 	})

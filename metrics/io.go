@@ -35,8 +35,10 @@ type IOSampler struct {
 type ioReading struct {
 	at      time.Time
 	busy    map[string]time.Duration
-	traffic procfs.NetDev
+	traffic map[string]traffic
 }
+
+type traffic struct{ received, sent uint64 }
 
 // NewIOSampler reads nothing yet: rates appear from the second sample on.
 func NewIOSampler(host Host) *IOSampler { return &IOSampler{host: host} }
@@ -61,13 +63,13 @@ func (s *IOSampler) Sample(now time.Time) (disks []api.DiskUse, nics []api.NICUs
 		disks = append(disks, fs.DiskUse)
 	}
 	rate := func(bytes uint64) resource.Quantity {
-		return *resource.NewQuantity(int64(float64(bytes)/span.Seconds())>>10<<10, resource.BinarySI)
+		return *resource.NewQuantity(int64(min(float64(bytes)/span.Seconds(), 1<<62))>>10<<10, resource.BinarySI)
 	}
 	for name, total := range reading.traffic {
-		if before, known := old.traffic[name]; known && span > 0 && total.RxBytes >= before.RxBytes && total.TxBytes >= before.TxBytes {
+		if before, known := old.traffic[name]; known && span > 0 && total.received >= before.received && total.sent >= before.sent {
 			// It is -1 for a virtual NIC, and cannot be read while the link is down.
 			speed, _ := strconv.ParseInt(s.sys("class/net", name, "speed"), 10, 32)
-			nics = append(nics, api.NICUse{Name: name, Received: rate(total.RxBytes - before.RxBytes), Transmitted: rate(total.TxBytes - before.TxBytes), SpeedMbps: int32(max(0, speed))})
+			nics = append(nics, api.NICUse{Name: name, Received: rate(total.received - before.received), Transmitted: rate(total.sent - before.sent), SpeedMbps: int32(max(0, speed))})
 		}
 	}
 	slices.SortFunc(nics, func(a, b api.NICUse) int { return strings.Compare(a.Name, b.Name) })
@@ -106,13 +108,13 @@ func (s *IOSampler) filesystems() []filesystem {
 
 // traffic is that of the NICs which are devices, or with none, as on a node in a container, of the default route's.
 // The agent has a network of its own, so it asks the node's first process.
-func (s *IOSampler) traffic() procfs.NetDev {
+func (s *IOSampler) traffic() map[string]traffic {
 	proc, err := procfs.NewFS(filepath.Join(s.host.Proc, "1"))
 	if err != nil {
 		return nil
 	}
-	all, _ := proc.NetDev()
-	chosen := procfs.NetDev{}
+	all := readTraffic(filepath.Join(s.host.Proc, "1/net/dev"))
+	chosen := map[string]traffic{}
 	for name, total := range all {
 		if _, err := os.Lstat(filepath.Join(s.host.Sys, "class/net", name, "device")); err == nil {
 			chosen[name] = total
@@ -127,4 +129,22 @@ func (s *IOSampler) traffic() procfs.NetDev {
 		}
 	}
 	return chosen
+}
+
+// readTraffic stands in for procfs's NetDev, which panics on a short line.
+func readTraffic(path string) map[string]traffic {
+	const receivedColumn, sentColumn = 0, 8
+	data, _ := os.ReadFile(path)
+	all := map[string]traffic{}
+	for line := range strings.Lines(string(data)) {
+		name, rest, _ := strings.Cut(line, ":")
+		if columns := strings.Fields(rest); len(columns) > sentColumn {
+			received, receivedErr := strconv.ParseUint(columns[receivedColumn], 10, 64)
+			sent, sentErr := strconv.ParseUint(columns[sentColumn], 10, 64)
+			if receivedErr == nil && sentErr == nil {
+				all[strings.TrimSpace(name)] = traffic{received, sent}
+			}
+		}
+	}
+	return all
 }

@@ -9,7 +9,8 @@ import (
 	"github.com/headroom-dev/headroom/internal/fixture"
 )
 
-func TestDisksAndNICsAreThoseOfTheNode(t *testing.T) {
+func ioHost(t *testing.T) (fixture.Tree, *IOSampler) {
+	t.Helper()
 	tree := fixture.New(t)
 	tree.Write("proc/1/mountinfo", strings.Join([]string{
 		"1 0 8:0 /var /var/lib rw - ext4 /dev/sda rw", "2 0 8:0 / / rw - ext4 /dev/sda rw", "3 0 0:40 / /tmp rw - tmpfs tmpfs rw",
@@ -24,13 +25,20 @@ func TestDisksAndNICsAreThoseOfTheNode(t *testing.T) {
 	tree.Write("sys/class/net/eth0/device", "")
 	tree.Write("sys/class/net/eth0/speed", "25000")
 	tree.Write("proc/1/net/route", "Iface Destination Gateway Flags RefCnt Use Metric Mask MTU Window IRTT\nveth1 00000000 0100000A 0003 0 0 0 00000000 0 0 0")
+	return tree, NewIOSampler(Host{Proc: tree.Root + "/proc", Sys: tree.Root + "/sys", KubeletDir: tree.Root + "/proc/1/root/var/lib/kubelet"})
+}
 
-	sampler, start := NewIOSampler(Host{Proc: tree.Root + "/proc", Sys: tree.Root + "/sys", KubeletDir: tree.Root + "/proc/1/root/var/lib/kubelet"}), time.Now()
+func setTotals(tree fixture.Tree, busySeconds, mebibytes int) {
+	tree.Write("sys/dev/block/8:0/stat", fmt.Sprint("0 0 0 0 0 0 0 0 0 ", 1000*busySeconds, " 0"))
+	line := fmt.Sprint(": ", mebibytes<<20, " 0 0 0 0 0 0 0 ", mebibytes<<21, " 0 0 0 0 0 0 0")
+	tree.Write("proc/1/net/dev", "\n\neth0"+line+"\nveth1"+line)
+}
+
+func TestDisksAndNICsAreThoseOfTheNode(t *testing.T) {
+	tree, sampler := ioHost(t)
 	sample := func(second, busySeconds, mebibytes int) string {
-		tree.Write("sys/dev/block/8:0/stat", fmt.Sprint("0 0 0 0 0 0 0 0 0 ", 1000*busySeconds, " 0"))
-		line := fmt.Sprint(": ", mebibytes<<20, " 0 0 0 0 0 0 0 ", mebibytes<<21, " 0 0 0 0 0 0 0")
-		tree.Write("proc/1/net/dev", "\n\neth0"+line+"\nveth1"+line)
-		disks, nics := sampler.Sample(start.Add(time.Duration(second) * time.Second))
+		setTotals(tree, busySeconds, mebibytes)
+		disks, nics := sampler.Sample(start().Add(time.Duration(second) * time.Second))
 		var parts []string
 		for _, d := range disks {
 			if parts = append(parts, fmt.Sprint(d.Device, d.Mounts, d.Kubelet, d.Size.Cmp(d.Free) >= 0 && !d.Size.IsZero())); d.BusyPercent != nil {
