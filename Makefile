@@ -40,7 +40,7 @@ unit: ## Run the tests that need no lab
 
 fuzz: ## Run each fuzzer for a minute, or for FUZZTIME
 	for file in $$(git ls-files '*_test.go'); do for name in $$(sed -n 's/^func \(Fuzz[A-Za-z]*\).*/\1/p' $$file); do \
-		go test -run '^$$' -fuzz "^$$name$$" -fuzztime $(or $(FUZZTIME),1m) ./$$(dirname $$file) || exit; done; done
+		go test -C $$(dirname $$file) -run '^$$' -fuzz "^$$name$$" -fuzztime $(or $(FUZZTIME),1m) || exit; done; done
 
 e2e: lab-programs ## Run the end-to-end tests on both lab nodes; RUN=REGEXP picks some
 ifeq ($(ROOT),0)

@@ -6,6 +6,8 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/headroom-dev/headroom/api"
 )
 
 func TestOnlyOurOwnCostChanges(t *testing.T) {
@@ -38,5 +40,11 @@ func TestOnlyLabelsUnderThePrefixChange(t *testing.T) {
 	}
 	if patch := LabelPatch(&metav1.ObjectMeta{Labels: map[string]string{"pool": "a"}}, nil); patch != nil {
 		t.Errorf("%s", patch)
+	}
+}
+
+func TestTheAgentKnowsTheAnnotation(t *testing.T) {
+	if _, err := api.ClassOf(&metav1.ObjectMeta{Annotations: map[string]string{ownCost: "1"}}, nil); err != nil {
+		t.Error(err)
 	}
 }

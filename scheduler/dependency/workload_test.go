@@ -48,3 +48,20 @@ func TestWhatAPodWaitsFor(t *testing.T) {
 		}
 	}
 }
+
+func TestTheAgentKnowsTheAnnotations(t *testing.T) { schedtest.AgentKnows(t, key) }
+
+// A workload that is taken must read back the same as it is shown.
+func FuzzAfter(f *testing.F) {
+	for _, seed := range []string{"", "job/a", "other/Deployment/db, statefulset/a.b", "job//", "default/job/default"} {
+		f.Add(seed)
+	}
+	f.Fuzz(func(t *testing.T, text string) {
+		refs, _ := parse(text, "default")
+		for _, r := range refs {
+			if again, err := parse(r.from("default"), "default"); len(again) != 1 || again[0] != r {
+				t.Errorf("%v reads back as %v, %v", r, again, err)
+			}
+		}
+	})
+}

@@ -4,8 +4,10 @@ import (
 	"fmt"
 	"strings"
 	"testing"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/client-go/tools/cache"
 	fwk "k8s.io/kube-scheduler/framework"
 	"k8s.io/kubernetes/pkg/scheduler/framework"
@@ -77,4 +79,18 @@ func TestDomainsGoFromNarrowAndFullToWide(t *testing.T) {
 			t.Errorf("%q, not %q", got, want)
 		}
 	}
+}
+
+func TestTheAgentKnowsTheAnnotations(t *testing.T) { schedtest.AgentKnows(t, preferredKey, requiredKey) }
+
+func FuzzSettings(f *testing.F) {
+	f.Add("2", "", "", "", "")
+	f.Add("+9", "1h", `["default/job"]`, "host, rack", "rack,zone")
+	f.Add("0", "-1s", "[", ",", " ")
+	f.Fuzz(func(t *testing.T, minimum, timeout, groups, preferred, required string) {
+		s, err := wording{minimum, timeout, groups, preferred, required}.parse(cache.NewObjectName("default", "job"))
+		if err == nil && (s.minimum < 1 || s.timeout < time.Second || len(s.keys) > mostKeys || s.required && len(s.keys) == 0 || sets.New(s.keys...).Len() != len(s.keys)) {
+			t.Errorf("taken as %+v", s)
+		}
+	})
 }

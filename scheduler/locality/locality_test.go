@@ -56,3 +56,19 @@ func TestMistakesAreNamed(t *testing.T) {
 		}
 	}
 }
+
+func TestTheAgentKnowsTheAnnotations(t *testing.T) { schedtest.AgentKnows(t, dataKey, spaceKey) }
+
+func FuzzAnnotations(f *testing.F) {
+	for _, seed := range []string{"", "1Pi", "/mnt/../a = 0.5Gi", "-1Gi", "{pods: [a], selector: 'app in (db), !old'}", "a: &a [*a, *a]"} {
+		f.Add(seed)
+	}
+	f.Fuzz(func(t *testing.T, text string) {
+		if s, err := parseSpace(annotated(spaceKey, text)); err == nil && (s.bytes < 1<<20 || s.bytes > 1<<50 || s.folder != "" && s.folder[0] != '/') {
+			t.Errorf("%q is taken as %+v", text, s)
+		}
+		if d, err := parseData(annotated(dataKey, text)); err == nil && (d.Namespace == "" || d.selector == nil || d.selector.Empty()) {
+			t.Errorf("%q is taken as %+v, which would choose every pod", text, d)
+		}
+	})
+}

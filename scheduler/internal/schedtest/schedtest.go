@@ -2,6 +2,7 @@
 package schedtest
 
 import (
+	"testing"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -54,6 +55,16 @@ func Namespaces(all ...*corev1.Namespace) corelisters.NamespaceLister {
 		_ = indexer.Add(namespace)
 	}
 	return corelisters.NewNamespaceLister(indexer)
+}
+
+// AgentKnows fails a test if an agent would take one of the annotations for a mistake, and so deny the pod its namespace's class.
+func AgentKnows(t *testing.T, keys ...string) {
+	t.Helper()
+	for _, key := range keys {
+		if _, err := api.ClassOf(&metav1.ObjectMeta{Annotations: map[string]string{key: ""}}, nil); err != nil {
+			t.Error(err)
+		}
+	}
 }
 
 // Report describes a NodeMetric in millicores and mebibytes.
