@@ -26,9 +26,13 @@ func (b *bench) demo(ctx context.Context) error {
 	}{{"alone", 0, false}, {"beside batch work", p.threads, false}, {"beside batch work, with Headroom", p.threads, true}} {
 		if condition.install {
 			progress("Installing the chart with Helm")
-			// The batch pod rests meanwhile, or on a slow machine the agent would take minutes to start.
+			// The pods are away meanwhile. On a slow machine the service has a backlog by now, and beside it Helm times out.
 			if err := inTurn(
-				func() error { return p.batch.Spin(ctx, 0) }, func() error { return b.cluster.Install(ctx) }, func() error { return b.node.Configure(ctx, "") },
+				func() error { return p.batch.Spin(ctx, 0) },
+				func() error { return p.stop(ctx) },
+				func() error { return b.cluster.Install(ctx) },
+				func() error { return b.node.Configure(ctx, "") },
+				func() error { p, err = b.start(ctx, b.colocations()[0]); return err },
 			); err != nil {
 				return err
 			}
@@ -50,10 +54,14 @@ func (b *bench) demo(ctx context.Context) error {
 			fmt.Sprintf("%.2fx", float64(w.p99)/float64(alone.p99)), w.batch.String(), w.busy.String(),
 		})
 	}
-	if err := cmp.Or(b.node.AgentRestarts(ctx, 0), printTable(rows)); err != nil {
+	if err := cmp.Or(printTable(rows), p.batch.Spin(ctx, 0)); err != nil {
 		return err
 	}
-	out, err := cluster.Run(ctx, "kubectl", "get", "nodemetrics")
-	progress("\n$ kubectl get nodemetrics\n%s", out)
-	return err
+	return cluster.Await(ctx, func() error {
+		out, err := cluster.Run(ctx, "kubectl", "get", "nodemetrics")
+		if err = cmp.Or(err, b.node.AgentRestarts(ctx, 0)); err == nil {
+			progress("\n$ kubectl get nodemetrics\n%s", out)
+		}
+		return err
+	})
 }
