@@ -45,7 +45,9 @@ func TestLocalSpace(t *testing.T) {
 }
 
 func TestMistakesAreNamed(t *testing.T) {
-	for text, want := range map[string]string{"{pod: [a]}": `unknown field "pod"`, "": "needs pods", "app=db": "takes the lists", "{selector: 'a in'}": "selector:"} {
+	for text, want := range map[string]string{
+		"{pod: [a]}": `unknown field "pod"`, "": "needs pods", "app=db": "takes the lists", "{selector: 'a in'}": "selector:", "{selector: ' '}": "needs pods",
+	} {
 		if _, err := parseData(annotated(dataKey, text)); !strings.Contains(fmt.Sprint(err), want) {
 			t.Errorf("%q gave %v, not %s", text, err, want)
 		}
@@ -60,7 +62,7 @@ func TestMistakesAreNamed(t *testing.T) {
 func TestTheAgentKnowsTheAnnotations(t *testing.T) { schedtest.AgentKnows(t, dataKey, spaceKey) }
 
 func FuzzAnnotations(f *testing.F) {
-	for _, seed := range []string{"", "1Pi", "/mnt/../a = 0.5Gi", "-1Gi", "{pods: [a], selector: 'app in (db), !old'}", "a: &a [*a, *a]"} {
+	for _, seed := range []string{"", "1Pi", "/mnt/../a = 0.5Gi", "-1Gi", "{pods: [a], selector: 'app in (db), !old'}", "{pods: [a], selector: ' '}", "a: &a [*a, *a]"} {
 		f.Add(seed)
 	}
 	f.Fuzz(func(t *testing.T, text string) {
