@@ -21,6 +21,7 @@ import (
 	"github.com/headroom-dev/headroom/scheduler/gang"
 	"github.com/headroom-dev/headroom/scheduler/internal/trial"
 	"github.com/headroom-dev/headroom/scheduler/quota"
+	"github.com/headroom-dev/headroom/scheduler/reports"
 )
 
 // Name is the plugin's name in a KubeSchedulerConfiguration.
@@ -41,6 +42,8 @@ type Plugin struct {
 	peers  *Peers
 	holds  *trial.Holds
 	doomed doomed
+	// early are the pods that may find victims once other pods are bound, which is no event that the queue retries them for.
+	early reports.Waiting
 	// search is the one under way, which kube-scheduler's evaluator reaches through the plugin.
 	search *search
 }
@@ -76,6 +79,8 @@ func New(ctx context.Context, h trial.Framework, holds *trial.Holds, peers *Peer
 		}
 		return inMemory, err
 	}
+	// The version is never that of a refusal, so only the pause holds a retry back.
+	go p.early.Run(ctx, func() uint64 { return 1 }, h.Activate)
 	return p, nil
 }
 
@@ -88,7 +93,12 @@ func (p *Plugin) PostFilter(ctx context.Context, state fwk.CycleState, pod *core
 	if err != nil {
 		return nil, fwk.AsStatus(err)
 	}
-	defer func() { p.search = nil }()
+	defer func() {
+		if p.search != nil && p.search.claim.Early() && p.holds.Node(pod) == "" {
+			p.early.Add(pod, 0, time.Now())
+		}
+		p.search = nil
+	}()
 	// The scheduler drops a nomination that is not repeated.
 	keep := func(reason string) (*fwk.PostFilterResult, *fwk.Status) {
 		status := fwk.NewStatus(fwk.Unschedulable)

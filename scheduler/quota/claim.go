@@ -3,9 +3,11 @@ package quota
 import (
 	"fmt"
 	"maps"
+	"sync/atomic"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
 	schedulinghelper "k8s.io/component-helpers/scheduling/corev1"
 	fwk "k8s.io/kube-scheduler/framework"
 	"k8s.io/kubernetes/pkg/apis/scheduling"
@@ -23,6 +25,11 @@ type Claim struct {
 	borrows *quota
 	// leaving is what victims will give up, and do not show yet.
 	leaving book
+	// unbound are the pods that have room and may yet lose it, such as a gang that waits for volumes. unsure is what those request that are not leaving.
+	unbound sets.Set[types.UID]
+	unsure  book
+	// early is shared with the forks.
+	early *atomic.Bool
 }
 
 // Claim is for the scheduling cycle. doomed are the pods that earlier preemptions chose.
@@ -32,11 +39,22 @@ func (p *Plugin) Claim(nodes []fwk.NodeInfo, pods, doomed []*corev1.Pod) *Claim 
 	}
 	l := p.current()
 	l.update(nodes)
-	return newClaim(l, pods, p.holds.Others(pods[0]), doomed)
+	unbound, known := sets.New[types.UID](), p.h.SharedInformerFactory().Core().V1().Pods().Lister()
+	for uid, pod := range l.unconfirmed {
+		if now, err := known.Pods(pod.Namespace).Get(pod.Name); err != nil || now.UID != uid || now.Spec.NodeName == "" {
+			unbound.Insert(uid)
+		}
+	}
+	return newClaim(l, pods, p.holds.Others(pods[0]), doomed, unbound)
 }
 
-func newClaim(l *ledger, pods []*corev1.Pod, held map[types.UID]trial.Hold, doomed []*corev1.Pod) *Claim {
-	c := &Claim{ledger: l, quota: l.price(pods[0]).quota, request: amounts{}, leaving: book{}}
+func newClaim(l *ledger, pods []*corev1.Pod, held map[types.UID]trial.Hold, doomed []*corev1.Pod, unbound sets.Set[types.UID]) *Claim {
+	c := &Claim{ledger: l, quota: l.price(pods[0]).quota, request: amounts{}, leaving: book{}, unbound: unbound, unsure: book{}, early: new(atomic.Bool)}
+	for uid := range unbound {
+		if v := l.charges[uid]; v.pod.DeletionTimestamp == nil {
+			c.unsure.add(v.quota, v.request, 1)
+		}
+	}
 	c.Leave(doomed)
 	for _, pod := range pods {
 		delete(held, pod.UID)
@@ -64,7 +82,7 @@ func (c *Claim) Fork() *Claim {
 		return nil
 	}
 	fork := *c
-	fork.leaving = maps.Clone(c.leaving)
+	fork.leaving, fork.unsure = maps.Clone(c.leaving), maps.Clone(c.unsure)
 	return &fork
 }
 
@@ -75,10 +93,15 @@ func (c *Claim) Leave(pods []*corev1.Pod) {
 	}
 	for _, pod := range pods {
 		if v := c.ledger.charges[pod.UID]; v.quota != nil && v.pod.DeletionTimestamp == nil {
-			c.leaving.add(v.quota, v.request, 1)
+			if c.leaving.add(v.quota, v.request, 1); c.unbound.Has(pod.UID) {
+				c.unsure.add(v.quota, v.request, -1)
+			}
 		}
 	}
 }
+
+// Early reports whether a victim was refused only until other pods of its quota are bound.
+func (c *Claim) Early() bool { return c != nil && c.early.Load() }
 
 // Guaranteed reports whether the pods are within their quota's minimum.
 func (c *Claim) Guaranteed() bool {
@@ -110,7 +133,7 @@ func (c *Claim) Take(victims []*corev1.Pod, priority int32) (reclaim string, all
 		fork.Leave(victims[i : i+1])
 	}
 	if c != nil {
-		c.leaving = fork.leaving
+		c.leaving, c.unsure = fork.leaving, fork.unsure
 	}
 	return reclaim, true
 }
@@ -125,13 +148,19 @@ func (c *Claim) foreign(victim *corev1.Pod) (charge, bool) {
 }
 
 // spare checks each quota of the victim's that the claimants are not under. None may be taken below its minimum in any
-// resource. If borrowing is set, each must also be above it in one resource that both pods request.
+// resource, whatever becomes of its unbound pods. If borrowing is set, each must also be above it in one resource that both pods request.
 func (c *Claim) spare(v charge, borrowing bool) bool {
 	for q := v.quota; q != nil && !c.quota.under(q); q = q.parent {
 		contested, over := q == v.quota, false
 		for name, least := range q.min {
-			use := c.staying(line{q, name})
-			if use >= least && use-v.request[name] < least {
+			use, unsure := c.staying(line{q, name}), c.unsure[line{q, name}]
+			if c.unbound.Has(v.pod.UID) {
+				unsure -= v.request[name]
+			}
+			if rest := use - v.request[name]; use >= least && rest < use && rest-unsure < least {
+				if rest >= least {
+					c.early.Store(true)
+				}
 				return false
 			}
 			if v.request[name] > 0 && c.request[name] > 0 && !q.caps(name) {

@@ -7,6 +7,8 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
 	fwk "k8s.io/kube-scheduler/framework"
 	"k8s.io/kubernetes/pkg/scheduler/framework"
 
@@ -57,8 +59,9 @@ func TestWhoMayBeTaken(t *testing.T) {
 		name, running, claimants string
 		priority                 int32
 		// victims are tried in turn, and want has "R" for a reclaim, "P" for a preemption and "-" for a refusal.
-		victims, want string
-		change        func(pods []*corev1.Pod)
+		// It ends in "?" if a refusal lasts only until the unbound are bound.
+		unbound, victims, want string
+		change                 func(pods []*corev1.Pod)
 	}{
 		{name: "a borrower, down to its minimum", running: "aaaa", claimants: "b", victims: "0 1 2", want: "RR-"},
 		{name: "a gang only if all of it is borrowed", running: "aaaa", claimants: "b", victims: "012 01", want: "-R"},
@@ -70,6 +73,10 @@ func TestWhoMayBeTaken(t *testing.T) {
 		{name: "not outside a parent that is at its minimum", running: "aaaacccc", claimants: "b", victims: "4 0", want: "-R"},
 		{name: "any lower priority for a pod with no quota", running: "a", claimants: "-", priority: 1, victims: "0", want: "P"},
 		{name: "no pod without a quota", running: "-", claimants: "a", victims: "0", want: "-"},
+		{name: "not on the strength of unbound pods", running: "aaaa", unbound: "23", claimants: "b", victims: "0", want: "-?"},
+		{name: "but those themselves", running: "aaaa", unbound: "23", claimants: "b", victims: "23 0", want: "R-"},
+		{name: "what is bound beyond the minimum, and then the unbound", running: "aaaa", unbound: "3", claimants: "b", victims: "0 1 3", want: "R-R?"},
+		{name: "no unbound pod that the minimum may need", running: "aaaa", unbound: "123", claimants: "b", victims: "3", want: "-?"},
 		{name: "not counting one that is ending", running: "aaaa", claimants: "b", victims: "1 2", want: "R-", change: func(p []*corev1.Pod) { p[0].DeletionTimestamp = new(metav1.Time) }},
 		{name: "not one that opts out", running: "aaaa", claimants: "b", victims: "0 1", want: "-R", change: func(p []*corev1.Pod) { p[0].Labels[preemptibleLabel] = "false" }},
 		{name: "not one that holds the guaranteed memory", running: "aaaa", claimants: "b", victims: "0 1", want: "-R", change: func(p []*corev1.Pod) {
@@ -95,7 +102,11 @@ func TestWhoMayBeTaken(t *testing.T) {
 		}
 		l := newLedger(newTree([]*elasticQuota{object("x/top", "", 4000, 400), object("x/a", "top", 2000, 200), object("x/b", "top", 2000, 200), object("x/c", "", 2000, 200)}), 0)
 		l.update([]fwk.NodeInfo{node})
-		claim, got := newClaim(l, podsOf(c.claimants, "claimant"), nil, nil), ""
+		unbound := sets.New[types.UID]()
+		for _, digit := range c.unbound {
+			unbound.Insert(running[digit-'0'].UID)
+		}
+		claim, got := newClaim(l, podsOf(c.claimants, "claimant"), nil, nil, unbound), ""
 		for set := range strings.FieldsSeq(c.victims) {
 			var victims []*corev1.Pod
 			for _, digit := range set {
@@ -109,6 +120,9 @@ func TestWhoMayBeTaken(t *testing.T) {
 			default:
 				got += "P"
 			}
+		}
+		if claim.Early() {
+			got += "?"
 		}
 		if got != c.want {
 			t.Errorf("%s: %s, not %s", c.name, got, c.want)

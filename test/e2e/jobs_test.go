@@ -45,6 +45,7 @@ func TestJobs(t *testing.T) {
 			{"gang topology", gangTopology},
 			{"borrowing and reclaim", borrowingAndReclaim},
 			{"reclaim on full nodes", reclaimOnFullNodes},
+			{"unbound pods are no minimum", unboundPodsAreNoMinimum},
 			{"lent resources and GPUs", quotaCountsLentResourcesAndGPUs},
 			{"invalid objects", invalidObjects},
 			{"batch goes first", batchGoesFirst},

@@ -70,6 +70,29 @@ func reclaimOnFullNodes(j job) {
 	j.must(unless(len(victims) <= 2, "%d pods were preempted for two", len(victims)))
 }
 
+// The gang may never be bound, and then the running pod is all of its team's minimum.
+func unboundPodsAreNoMinimum(j job) {
+	j = j.on(3, 4)
+	j.label("side", "first")
+	for _, name := range []string{"borrower", "owner"} {
+		j.quota(name, "", "min: {cpu: 4}, max: {cpu: 12}")
+	}
+	onFirst := func(name, quota string) []*corev1.Pod {
+		pods := j.pods(name, 1, 4, quotaKey+"="+quota)
+		pods[0].Spec.NodeSelector["side"] = "first"
+		return pods
+	}
+	j.create(onFirst("running", "borrower"))
+	j.bound("running", 1)
+	provision := j.slowGang(quotaKey + "=borrower")
+	j.create(onFirst("owner", "owner"))
+	j.stands("owner", 0, 1, "No preemption victims")
+	j.bound("running", 1)
+	provision()
+	j.bound("slow", 4)
+	j.bound("owner", 1)
+}
+
 // The quota is the namespace's only one, so the pods need no label.
 func quotaCountsLentResourcesAndGPUs(j job) {
 	j = j.on(1, 16)
