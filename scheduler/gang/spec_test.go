@@ -81,7 +81,9 @@ func TestDomainsGoFromNarrowAndFullToWide(t *testing.T) {
 	}
 }
 
-func TestTheAgentKnowsTheAnnotations(t *testing.T) { schedtest.AgentKnows(t, preferredKey, requiredKey) }
+func TestTheAgentKnowsTheAnnotations(t *testing.T) {
+	schedtest.AgentKnows(t, preferredKey, requiredKey)
+}
 
 func FuzzSettings(f *testing.F) {
 	f.Add("2", "", "", "", "")
