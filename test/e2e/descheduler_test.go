@@ -40,7 +40,7 @@ func (e *env) hotFleet(deployments ...deployment) *hotFleet {
 		h.use[d.name], count = d.use, count+int(d.replicas)
 	}
 	e.placed(h.Fleet, count)
-	e.kubectl("uncordon", h.Nodes[1], h.Nodes[2])
+	e.uncordon(h.Fleet)
 	return h
 }
 

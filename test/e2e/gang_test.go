@@ -72,7 +72,7 @@ func halfFittingGangs(j job) {
 		j.create(a[i:i+1], b[i:i+1])
 	}
 	j.stands("b", 0, 4, "unschedulable")
-	j.uncordon()
+	j.uncordon(j.f)
 	winner, loser := "a", "b"
 	j.await(func() error {
 		winner, loser = loser, winner
@@ -127,7 +127,7 @@ func stuckGangIsEvicted(j job) {
 	j.k("delete", "pods", "--field-selector=spec.nodeName="+j.f.Nodes[1])
 	j.awaitEvent(survivor.Name, "GangTimedOut", "2 of its minimum of 4")
 	j.stands("stuck", 0, 4, "there is room for 2")
-	j.uncordon()
+	j.uncordon(j.f)
 	j.spread("stuck", "2 2")
 }
 
@@ -143,7 +143,7 @@ func restartInMidGang(j job) {
 	j.spread("slow", "0 0 0 0")
 
 	// This gang is as a scheduler would leave it that died between two bindings. The rival is ahead of it in the queue.
-	j.uncordon()
+	j.uncordon(j.f)
 	j.label("side", "slow", "slow", "half", "half")
 	rival, half := j.pods("rival", 1, 4), j.pods("half", 4, 2, gangOf("half", 4)...)
 	for _, pod := range slices.Concat(rival, half) {

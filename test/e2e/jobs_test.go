@@ -85,16 +85,6 @@ func (j job) label(key string, values ...string) {
 	}
 }
 
-// uncordon also waits for the taints, which a controller takes off one node after another.
-func (j job) uncordon() {
-	j.Helper()
-	j.k("uncordon", "--selector=fleet="+j.f.Name)
-	j.await(func() error {
-		taints := j.k("get", "nodes", "--selector=fleet="+j.f.Name, "--output=jsonpath={.items[*].spec.taints[*].key}")
-		return unless(!strings.Contains(taints, corev1.TaintNodeUnschedulable), "the taints are %s", taints)
-	})
-}
-
 // k is kubectl in the fleet's namespace.
 func (j job) k(args ...string) string {
 	j.Helper()

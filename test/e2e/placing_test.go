@@ -100,7 +100,7 @@ func podsGoToTheirData(j job) {
 	j.k(append([]string{"cordon"}, j.f.Nodes[1:]...)...)
 	j.example("locality")
 	j.spread("store", "1 0 0 0 0")
-	j.uncordon()
+	j.uncordon(j.f)
 	j.ready("store")
 	j.spread("reader", "1 0 2 0 0")
 	j.scale("reader", 6)

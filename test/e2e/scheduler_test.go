@@ -59,6 +59,19 @@ func (e *env) fleet(nodes int, size metrics.Amount) *fleet.Fleet {
 	return f
 }
 
+// uncordon waits for the cordon's taints to come, and then to go. Their controller is rate-limited,
+// and adds a taint that it has decided on even if the cordon has been lifted since.
+func (e *env) uncordon(f *fleet.Fleet) {
+	e.Helper()
+	settled := func() error {
+		nodes := e.kubectl("get", "nodes", "--selector=fleet="+f.Name, "--output=jsonpath={.items[*].spec.unschedulable} {.items[*].spec.taints[*].key}")
+		return unless(strings.Count(nodes, "true") == strings.Count(nodes, corev1.TaintNodeUnschedulable), "the cordons and taints are %s", nodes)
+	}
+	e.await(settled)
+	e.kubectl("uncordon", "--selector=fleet="+f.Name)
+	e.await(settled)
+}
+
 // report gives the nodes, in turn, so much CPU use outside their pods.
 func (e *env) report(f *fleet.Fleet, percents ...api.Percent) {
 	e.Helper()
