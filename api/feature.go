@@ -8,6 +8,7 @@ const (
 	FeatureMetrics          FeatureName = "Metrics"
 	FeatureCPUQoS           FeatureName = "CPUQoS"
 	FeatureCPUSuppress      FeatureName = "CPUSuppress"
+	FeatureTailLatency      FeatureName = "TailLatency"
 	FeatureCPUBurst         FeatureName = "CPUBurst"
 	FeatureMemoryProtection FeatureName = "MemoryProtection"
 	FeatureMemoryThrottle   FeatureName = "MemoryThrottle"

@@ -11,6 +11,13 @@ func (s *Settings) keys() []key {
 		{"cpu", block(
 			key{"qos", block(
 				key{"enabled", boolean(&s.CPU.QoS.Enabled)},
+				key{"shortSlices", boolean(&s.CPU.QoS.ShortSlices)},
+			)},
+			key{"tail", block(
+				key{"enabled", boolean(&s.CPU.Tail.Enabled)},
+				key{"latePercent", percentIn(&s.CPU.Tail.LatePercent, 0.1, 20)},
+				key{"idleThreads", boolean(&s.CPU.Tail.IdleThreads)},
+				key{"separateCPUs", boolean(&s.CPU.Tail.SeparateCPUs)},
 			)},
 			key{"suppress", block(
 				key{"enabled", boolean(&suppress.Enabled)},

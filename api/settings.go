@@ -51,11 +51,23 @@ type CPUSettings struct {
 	Suppress CPUSuppressSettings
 	Burst    CPUBurstSettings
 	Pinning  CPUPinningSettings
+	Tail     CPUTailSettings
 }
 
 // CPUQoSSettings is the cpu.qos block.
 type CPUQoSSettings struct {
 	Enabled bool
+	// ShortSlices lets the threads of latency and pinned pods preempt others as they wake.
+	ShortSlices bool
+}
+
+// CPUTailSettings is the cpu.tail block.
+type CPUTailSettings struct {
+	Enabled bool
+	// LatePercent is how much of its time a protected pod may spend in late wake-ups before the first step is tried.
+	LatePercent Percent
+	// IdleThreads and SeparateCPUs allow the second and the third step.
+	IdleThreads, SeparateCPUs bool
 }
 
 // CPUSuppressSettings is the cpu.suppress block.
@@ -162,7 +174,8 @@ func DefaultSettings() Settings {
 	return Settings{
 		Mode: ModeEnforce,
 		CPU: CPUSettings{
-			QoS: CPUQoSSettings{Enabled: true},
+			QoS:  CPUQoSSettings{Enabled: true, ShortSlices: true},
+			Tail: CPUTailSettings{Enabled: true, LatePercent: 1, IdleThreads: true, SeparateCPUs: true},
 			Suppress: CPUSuppressSettings{
 				Enabled: true, Method: MethodAuto, ThresholdPercent: 100, WaitPercent: 20, MinPercent: 5, WholeCores: true,
 			},

@@ -14,9 +14,9 @@ import (
 func Weight(request api.Millicores) Value { return Value{Knob: KnobWeight, amount: request} }
 
 // Idle makes a cgroup give way at once to any sibling that wakes, and lets the
-// kernel treat a CPU that runs only it as free. It is for BestEffort pods alone.
-// The kernel refuses weight writes to an idle cgroup, so anywhere else it would
-// fail a pod's resize or the kubelet's start.
+// kernel treat a CPU that runs only it as free. It is for pods at the lowest weight.
+// The kernel refuses weight writes to an idle cgroup, so it must be lifted for a resize,
+// and on a QoS parent it would stop the kubelet from starting.
 func Idle(on bool) Value { return Value{Knob: KnobIdle, idle: on} }
 
 // Quota is a CPU limit; zero is none.
@@ -58,7 +58,18 @@ func encodeIdle(_ Path, v Value, _ string) string {
 	return "0"
 }
 
-// writeIdle puts a BestEffort pod's weight back, since leaving idle resets it to the default.
+// weightWhileIdle reads the weight that the kernel shows for an idle cgroup as the lowest, which writeIdle leaves.
+func (l Layout) weightWhileIdle(cgroup Path, text string) string {
+	if text != l.either("3", "0") {
+		return text
+	}
+	if idle, _ := readText(l.file("cpu", cgroup, "cpu.idle")); idle != "1" {
+		return text
+	}
+	return l.encodeWeight(cgroup, Weight(0), "")
+}
+
+// writeIdle puts the lowest weight back, since leaving idle resets it to the default.
 func (l Layout) writeIdle(cgroup Path, text string) error {
 	if err := writeText(l.file("cpu", cgroup, "cpu.idle"), text); err != nil || text != "0" {
 		return err

@@ -2,6 +2,7 @@ package cgroup
 
 import (
 	"bytes"
+	"cmp"
 	"math"
 	"time"
 
@@ -55,7 +56,11 @@ func (w *Writer) read(e *entry) (string, error) {
 	}
 	e.skipped = 0
 	data, err := e.file.Read(&w.buf)
-	return string(bytes.TrimSpace(data)), err
+	text := string(bytes.TrimSpace(data))
+	if e.knob.normalize != nil {
+		text = e.knob.normalize(e.Cgroup, text)
+	}
+	return text, err
 }
 
 // skip closes a file that is no longer polled: it holds a descriptor, and a page of the kernel's.
@@ -71,6 +76,10 @@ func (w *Writer) compare(e *entry, found string, plan Plan) (Record, bool) {
 	drifted := e.seen && found != e.left
 	if e.seen && !drifted && e.applied == e.setting.Value {
 		w.note(e, e.left)
+		return Record{}, false
+	}
+	if !e.journaled && e.knob.ownChoice != nil && e.knob.ownChoice(found) {
+		e.seen, e.left, e.applied = false, found, e.setting.Value
 		return Record{}, false
 	}
 	want := e.wanted(found)
@@ -92,7 +101,7 @@ func (w *Writer) compare(e *entry, found string, plan Plan) (Record, bool) {
 		return Record{}, false
 	}
 	action := ActionSet
-	if drifted || e.inherited() {
+	if drifted && !e.knob.perThread || e.inherited() {
 		action = ActionRepair
 	} else if e.changed {
 		action = ActionAdjust
@@ -126,6 +135,7 @@ func (w *Writer) journalOriginal(e *entry, found, want string, plan Plan) {
 			claim.Original = claim.Basis
 		}
 	}
+	claim.Original = cmp.Or(e.knob.original, claim.Original)
 	// On v1 a container holds a copy of the CPUs that we gave its pod.
 	if pod := w.entries[key{e.Cgroup.Parent(), KnobCPUs}]; e.Knob == KnobCPUs && w.layout.Version == V1 && pod != nil && pod.journaled {
 		claim.Original = pod.Original

@@ -27,6 +27,9 @@ const (
 	KnobMemoryHigh Knob = "memory-high"
 	KnobMemoryMax  Knob = "memory-max"
 	KnobOOMScore   Knob = "oom-score"
+
+	KnobTimeSlice    Knob = "time-slice"
+	KnobThreadPolicy Knob = "thread-policy"
 )
 
 // Value is a setting for one knob. It lowers the file, and never leaves it above
@@ -61,6 +64,14 @@ type knob struct {
 	write  func(cgroup Path, text string) error
 	// read is set where the text is not the whole of one file.
 	read func(cgroup Path) (string, error)
+	// normalize is set where the file can show one setting in two ways.
+	normalize func(cgroup Path, text string) string
+	// perThread knobs differ from our value whenever the runtime adds a process, and that is no other writer's doing.
+	perThread bool
+	// original is set where the text to restore is always the same.
+	original string
+	// ownChoice is set where a program can choose our value itself. It says whether a first reading shows that.
+	ownChoice func(found string) bool
 	// blocks is set where a write can take long, and says whether this one may.
 	blocks func(cgroup Path, text string) bool
 }
@@ -77,6 +88,7 @@ func (l Layout) knob(name Knob) (knob, bool) {
 	switch name {
 	case KnobWeight:
 		k = plain("cpu", l.either("cpu.shares", "cpu.weight"), l.encodeWeight)
+		k.normalize = l.weightWhileIdle
 	case KnobIdle:
 		k = plain("cpu", "cpu.idle", encodeIdle)
 		k.write, k.size = l.writeIdle, func(text string) int64 { return -leadingNumber(text) }
@@ -101,6 +113,12 @@ func (l Layout) knob(name Knob) (knob, bool) {
 		k.blocks, k.write = l.mustReclaim, l.writeMemoryMax
 	case KnobOOMScore:
 		k = knob{file: "oom_score_adj", encode: encodeNumber, size: signedNumber, read: l.readOOMScore, write: l.writeOOMScore}
+	case KnobTimeSlice:
+		k = l.threadKnob(timeSliceAttribute())
+	case KnobThreadPolicy:
+		k = l.threadKnob(threadPolicyAttribute())
+		// At release, a program's own idle threads could not be told from ours.
+		k.ownChoice = func(found string) bool { return found != threadsDefault }
 	default:
 		return l.diskKnob(name)
 	}

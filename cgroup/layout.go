@@ -36,6 +36,8 @@ type Layout struct {
 	// These say what the kernel has: cpu.idle, a CPU burst, memory.min with its
 	// kin, and memory.reclaim.
 	HasIdle, HasBurst, HasProtection, HasReclaim bool
+	// HasThreadPolicies is whether threads' scheduling policies can be set, and HasTimeSlices their time slices.
+	HasThreadPolicies, HasTimeSlices bool
 	// HasNotes is whether a cgroup can carry the writer's claims on it.
 	HasNotes bool
 }
@@ -78,6 +80,7 @@ func Discover(mount string, root Path, running []PodKey) (Layout, error) {
 		l.HasIdle, l.HasBurst = has("cpu", "cpu.idle"), has("cpu", l.burstFile())
 		l.HasProtection, l.HasReclaim = has("memory", "memory.min"), has("memory", ReclaimFile)
 		l.HasNotes = l.keepsNotes()
+		l.HasThreadPolicies, l.HasTimeSlices = l.probeThreads()
 		return l, nil
 	case len(candidates) == 0:
 		return l, fmt.Errorf("no kubepods cgroup within %d levels of %s; name it with --kubepods-cgroup", maxDepth, l.file("cpu", "/", ""))

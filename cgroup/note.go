@@ -28,10 +28,13 @@ type note struct {
 
 // keepsNotes is false in a user namespace, and on a tree of plain files.
 func (l Layout) keepsNotes() bool {
+	return l.isCgroupFS() && errors.Is(unix.Removexattr(l.file("cpu", l.Pods, ""), notePrefix+"probe"), unix.ENODATA)
+}
+
+func (l Layout) isCgroupFS() bool {
 	var fs unix.Statfs_t
-	dir := l.file("cpu", l.Pods, "")
-	return unix.Statfs(dir, &fs) == nil && (fs.Type == unix.CGROUP_SUPER_MAGIC || fs.Type == unix.CGROUP2_SUPER_MAGIC) &&
-		errors.Is(unix.Removexattr(dir, notePrefix+"probe"), unix.ENODATA)
+	err := unix.Statfs(l.file("cpu", l.Pods, ""), &fs)
+	return err == nil && (fs.Type == unix.CGROUP_SUPER_MAGIC || fs.Type == unix.CGROUP2_SUPER_MAGIC)
 }
 
 // note leaves a failure to the journal to make up for.

@@ -17,11 +17,11 @@ const slowInterval = 10 * time.Second
 // nodeSampler reads the root cgroup, as the kubelet does. That is the machine
 // on a real node, and the node's container under kind.
 type nodeSampler struct {
-	root, pods            *cgroup.Group
-	meminfo               sysfile.File
-	cpu                   dual
-	cpuStall, memoryStall counter
-	slowAt                time.Time
+	root, pods                   *cgroup.Group
+	meminfo, stat                sysfile.File
+	cpu                          dual
+	cpuStall, memoryStall, steal counter
+	slowAt                       time.Time
 }
 
 func (s *Sampler) readNode(snap *Snapshot, pods []*Pod) {
@@ -45,6 +45,7 @@ func (s *Sampler) readNode(snap *Snapshot, pods []*Pod) {
 	online := snap.Topology.CPUs
 	snap.Topology, err = snap.Topology.Refresh(s.host.Sys)
 	snap.Err = cmp.Or(snap.Err, err)
+	s.readStolen(snap, slices.ContainsFunc(pods, (*Pod).Batch))
 	if snap.Time.Sub(n.slowAt) >= slowInterval || !online.Equals(snap.Topology.CPUs) {
 		n.slowAt = snap.Time
 		snap.CPUSets, snap.Hollow = s.probeCPUSets(), s.hollow(pods)

@@ -82,26 +82,33 @@ func (p *PodSample) Idle() bool { return p.CPU.OK && p.CPU.Value < quietCPU }
 
 func (p *podSampler) readWaits(now time.Time, full bool) {
 	var total Maybe[time.Duration]
-	switch {
-	case p.from.psi:
+	if full && p.wantsThreads() {
+		p.threads.scan(p.from, p.from.layout.Threads(p.sample.Cgroup), now)
+	} else if full {
+		p.threads.close()
+	}
+	total, p.sample.Recent.Wakeups = p.threads.poll(p.from, p.sample.CPU.Value)
+	if p.from.psi {
 		total = maybe(p.group.CPUStall())
 		if full {
 			p.sample.MemoryPressure = p.memoryStall.advance(maybe(p.group.MemoryStall()), now).percent()
 		}
-	case !full:
-		total = p.threads.poll(p.from, p.sample.CPU.Value)
-	// A pod that gets little because it is starved stays under watch.
-	case p.sample.CPU.Value >= activeCPU || p.watched && (!p.sample.Batch() || p.sample.CPU.Value >= starvedCPU):
-		p.threads.scan(p.from, p.from.layout.Threads(p.sample.Cgroup), now)
-		total = p.threads.poll(p.from, p.sample.CPU.Value)
-	default:
-		p.threads.close()
 	}
 	second, recent := p.cpuStall.advance(total, now, full)
 	p.sample.Recent.Waited = recent.by
 	if full {
 		p.sample.CPUPressure = second.percent()
 	}
+}
+
+// wantsThreads reports whether the pod is worth reading thread by thread.
+func (p *podSampler) wantsThreads() bool {
+	if p.from.psi {
+		// PSI gives the waiting, but not the wake-ups.
+		return p.watched && !p.sample.Batch() && p.from.batchBusy
+	}
+	// A pod that gets little because it is starved stays under watch.
+	return p.sample.CPU.Value >= activeCPU || p.watched && (!p.sample.Batch() || p.sample.CPU.Value >= starvedCPU)
 }
 
 // readThrottling takes the worst of the pod and its containers. Whichever quota

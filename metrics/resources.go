@@ -20,6 +20,8 @@ func (p *Pod) ReadResources(source *corev1.Pod) {
 		InitContainers: slices.Clone(source.Spec.InitContainers), Containers: slices.Clone(source.Spec.Containers),
 		Resources: source.Spec.Resources, Overhead: source.Spec.Overhead,
 	}}
+	p.StatusFromCgroup = source.Status.Resources != nil
+	p.ResizeAsked = resizeAsked(source, statuses)
 	if source.Spec.Resources != nil && source.Status.Resources != nil && Own(source.Spec.Resources.Limits).CPU > 0 {
 		granted.Spec.Resources = source.Status.Resources
 		p.Resizing = Own(source.Spec.Resources.Limits).CPU != Own(source.Status.Resources.Limits).CPU
@@ -65,6 +67,24 @@ func (p *Pod) ReadResources(source *corev1.Pod) {
 	p.Resizing = p.Resizing && !slices.ContainsFunc(source.Status.Conditions, func(c corev1.PodCondition) bool {
 		return c.Type == corev1.PodResizePending && (c.ObservedGeneration == 0 || c.ObservedGeneration == source.Generation)
 	})
+}
+
+// resizeAsked shows a resize from the moment of the request, before the kubelet has taken it up.
+func resizeAsked(pod *corev1.Pod, statuses []corev1.ContainerStatus) bool {
+	// The kubelet raises amounts that are below the kernel's least, and reports those.
+	least := Amount{CPU: cgroup.MinQuota}
+	differ := func(asked, granted corev1.ResourceList) bool { return Own(asked).Max(least) != Own(granted).Max(least) }
+	for _, c := range slices.Concat(pod.Spec.InitContainers, pod.Spec.Containers) {
+		_, status := newContainerSpec(c.Name, Regular, statuses)
+		if status.State.Running == nil || status.Resources == nil {
+			continue
+		}
+		if differ(c.Resources.Requests, status.Resources.Requests) || differ(c.Resources.Limits, status.Resources.Limits) {
+			return true
+		}
+	}
+	// A resize of the pod's own resources shows here, once the kubelet has tried it.
+	return slices.ContainsFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool { return c.Type == corev1.PodResizeInProgress })
 }
 
 // Classify sets the class, once the resources are read. A pod that borrows, and

@@ -33,6 +33,8 @@ type Sampler struct {
 	buf    []byte
 	// psi is whether pods have pressure files. Without them, thread statistics stand in.
 	psi bool
+	// batchBusy is as of the last full pass.
+	batchBusy bool
 
 	node nodeSampler
 	pods map[cgroup.PodKey]*podSampler
@@ -50,6 +52,8 @@ func NewSampler(host Host, layout cgroup.Layout) (*Sampler, error) {
 	s := &Sampler{host: host, proc: proc, layout: layout, pods: map[cgroup.PodKey]*podSampler{}, last: Snapshot{Layout: layout}}
 	s.node.root, s.node.pods = layout.Open("/", &s.buf), layout.Open(layout.Pods, &s.buf)
 	s.node.meminfo = sysfile.New(filepath.Join(host.Proc, "meminfo"))
+	s.node.stat = sysfile.New(filepath.Join(host.Proc, "stat"))
+	s.last.HasWakeups = hasSchedstat(host.Proc)
 	_, err = s.node.pods.CPUStall()
 	s.psi = err == nil
 	return s, nil
@@ -61,7 +65,7 @@ func (s *Sampler) WaitSource() string {
 	switch {
 	case s.psi:
 		return "PSI"
-	case hasSchedstat(s.host.Proc):
+	case s.last.HasWakeups:
 		return "scheduler statistics"
 	}
 	return ""
@@ -101,8 +105,9 @@ func (s *Sampler) Sample(now time.Time, pods []*Pod, allocatable Amount, full bo
 	if full {
 		s.forgetEnded(now)
 		watched := chooseWatched(slices.Clone(s.inOrder))
-		if snap.Topology.SMT() && snap.BatchBusy() {
-			snap.ProtectedLoad = s.locate(watched, now)
+		s.batchBusy = snap.BatchBusy()
+		if snap.Topology.SMT() && s.batchBusy {
+			snap.ProtectedLoad = s.locate(watched)
 		}
 	}
 	s.last = snap
@@ -156,11 +161,8 @@ func chooseWatched(samplers []*podSampler) (protected []*podSampler) {
 	return protected
 }
 
-func (s *Sampler) locate(protected []*podSampler, now time.Time) (load []CPULoad) {
+func (s *Sampler) locate(protected []*podSampler) (load []CPULoad) {
 	for _, p := range protected {
-		if s.psi {
-			p.threads.scan(s, s.layout.Threads(p.sample.Cgroup), now)
-		}
 		load = append(load, p.threads.locate(s.proc)...)
 	}
 	return load

@@ -96,6 +96,8 @@ func TestSampleBothVersions(t *testing.T) {
 		if first := sample(0, true); first.Node.CPU.OK || first.Pods[0].CPU.OK {
 			t.Errorf("v%d: one reading gave rates: %+v", version, first)
 		}
+		// Threads are read once the pod is known to be busy, and their rates take two readings.
+		sample(5, true)
 		sample(10, true)
 		s := sample(20, true)
 		want := Reading{CPU: Some[api.Millicores](400), Memory: Some[api.Bytes](250 << 20), Throttled: Some[api.Percent](20), CPUPressure: Some[api.Percent](25)}
@@ -111,6 +113,7 @@ func TestSampleBothVersions(t *testing.T) {
 
 		fast := sample(21, false)
 		recent := Recent{Span: 100 * time.Millisecond, CPU: 400, Waited: Some(25 * time.Millisecond)}
+		recent.Wakeups = Wakeups{Delay: 25 * time.Millisecond, Late: 25 * time.Millisecond}
 		if fast.Pods[0].Recent != recent || fast.Pods[0].Reading != want || fast.NodeRecent.CPU != 1500 || fast.Pods[1].Recent.CPU != 1000 {
 			t.Errorf("v%d: a fast pass gave %+v", version, fast)
 		}
@@ -167,7 +170,7 @@ func TestEveryThreadIsCountedInTurn(t *testing.T) {
 	}
 	scanAll(3)
 	// The pod uses 4 CPUs, so that many threads' waiting makes one unit of pressure.
-	if got := all.poll(h.sampler, 4000); got != Some(time.Duration(len(ids))*10*time.Millisecond/4) || len(all.hot) > hotThreads {
+	if got, _ := all.poll(h.sampler, 4000); got != Some(time.Duration(len(ids))*10*time.Millisecond/4) || len(all.hot) > hotThreads {
 		t.Errorf("the total is %v, with %d threads open", got, len(all.hot))
 	}
 }

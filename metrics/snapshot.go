@@ -48,6 +48,8 @@ type Recent struct {
 	// Waited is the time spent waiting for a CPU, the pod's own throttling included.
 	Waited    Maybe[time.Duration]
 	Throttled bool
+	// Wakeups is read for the busiest protected pods, at least while batch work is busy.
+	Wakeups Wakeups
 }
 
 // PodSample is a pod with its readings.
@@ -136,6 +138,10 @@ type Snapshot struct {
 	Node       Reading
 	NodeRecent Recent
 	Pods       []PodSample
+	// Stolen is the share of the node's CPU that a hypervisor withheld. It is read while there are batch pods.
+	Stolen Maybe[api.Percent]
+	// HasWakeups is whether the kernel counts threads' wake-ups.
+	HasWakeups bool
 	// ProtectedLoad says where the busiest protected threads were last seen. It
 	// is read on full passes, on SMT machines, while batch work is busy.
 	ProtectedLoad []CPULoad

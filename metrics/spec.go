@@ -52,6 +52,10 @@ type Pod struct {
 	// Resizing is set while the kubelet changes a CPU limit, and NextLimit is the pod's afterwards.
 	Resizing  bool
 	NextLimit api.Millicores
+	// ResizeAsked is set while any request or limit in the spec has yet to be granted.
+	ResizeAsked bool
+	// StatusFromCgroup is set where the kubelet fills status.resources from the pod's cgroup, as from Kubernetes 1.36.
+	StatusFromCgroup bool
 
 	// WantsGPU is whether it requests any.
 	WantsGPU bool

@@ -29,8 +29,8 @@ type threads struct {
 	byID map[int]*thread
 	hot  []*thread
 	turn int
-	// pending is waiting summed over threads since the last poll.
-	pending time.Duration
+	// pending is summed over threads since the last poll.
+	pending Wakeups
 	// waited is the pod's total, on the scale of PSI.
 	waited time.Duration
 }
@@ -41,6 +41,7 @@ type thread struct {
 	read     bool
 	ran      time.Duration
 	waited   time.Duration
+	wakeups  int64
 	running  counter
 	wanting  counter
 	used     api.Millicores
@@ -85,9 +86,9 @@ func (t *threads) scan(s *Sampler, ids []int, now time.Time) {
 	}
 }
 
-// poll reads the hot threads and returns the pod's total. PSI averages over the
-// CPUs that a cgroup uses, so a sum over threads is divided by as many.
-func (t *threads) poll(s *Sampler, used api.Millicores) Maybe[time.Duration] {
+// poll reads the hot threads and returns the pod's total waiting, and its wake-ups since the last poll.
+// PSI averages over the CPUs that a cgroup uses, so a sum over threads is divided by as many.
+func (t *threads) poll(s *Sampler, used api.Millicores) (Maybe[time.Duration], Wakeups) {
 	known := false
 	for _, th := range t.hot {
 		known = t.read(s, th) || known
@@ -97,19 +98,23 @@ func (t *threads) poll(s *Sampler, used api.Millicores) Maybe[time.Duration] {
 			break
 		}
 	}
-	t.waited += time.Duration(float64(t.pending) / max(1, float64(used)/1000))
-	t.pending = 0
-	return Maybe[time.Duration]{t.waited, known}
+	cpus := max(1, float64(used)/1000)
+	wakeups := t.pending
+	t.pending = Wakeups{}
+	t.waited += time.Duration(float64(wakeups.Delay) / cpus)
+	wakeups.Late = time.Duration(float64(wakeups.Late) / cpus)
+	return Maybe[time.Duration]{t.waited, known}, wakeups
 }
 
 func (t *threads) read(s *Sampler, th *thread) bool {
 	data, _ := th.file.Read(&s.buf)
 	ran, rest, _ := sysfile.Number(data)
-	waited, _, ok := sysfile.Number(rest)
+	waited, rest, ok := sysfile.Number(rest)
+	wakeups, _, _ := sysfile.Number(rest)
 	if ok && th.read {
-		t.pending += max(0, time.Duration(waited)-th.waited)
+		t.pending = t.pending.Plus(threadWakeups(max(0, wakeups-th.wakeups), max(0, time.Duration(waited)-th.waited)))
 	}
-	th.ran, th.waited, th.read = time.Duration(ran), time.Duration(waited), ok
+	th.ran, th.waited, th.wakeups, th.read = time.Duration(ran), time.Duration(waited), wakeups, ok
 	return ok
 }
 

@@ -43,16 +43,14 @@ type waiter struct {
 
 func (f feedback) step(s *metrics.Snapshot, allowed api.Percent, use usage, kept Kept) (feedback, Kept) {
 	capacity := s.Topology.Capacity()
-	// A twentieth of the node above the floor allows for the error of a short reading.
-	quiet := use.floor + capacity/20
-	suspect := use.batchRecent > quiet && (kept.Budget > 0 || use.nodeRecent >= crowded.Of(capacity))
+	suspect := use.suspect(s, kept.Budget > 0)
 
 	next := feedback{waiters: make(map[types.UID]waiter, len(f.waiters)), lastCut: f.lastCut}
 	var victim *metrics.PodSample
 	var worst waiter
 	for i := range s.Pods {
 		if pod := &s.Pods[i]; !pod.Batch() && !pod.Self {
-			w := f.waiters[pod.Owner.UID].step(s, pod, allowed, suspect, use.batch <= quiet)
+			w := f.waiters[pod.Owner.UID].step(s, pod, allowed, suspect, use.batch <= use.quiet(s))
 			if w != (waiter{}) {
 				next.waiters[pod.Owner.UID] = w
 			}
@@ -87,6 +85,15 @@ func (f feedback) step(s *metrics.Snapshot, allowed api.Percent, use usage, kept
 	return next, kept
 }
 
+// quiet is the most that batch work uses when it is out of the way. A twentieth
+// of the node above the floor allows for the error of a short reading.
+func (u usage) quiet(s *metrics.Snapshot) api.Millicores { return u.floor + s.Topology.Capacity()/20 }
+
+// suspect reports whether batch work could be why a pod waits. Holding it back can itself make the node look empty.
+func (u usage) suspect(s *metrics.Snapshot, heldBack bool) bool {
+	return u.batchRecent > u.quiet(s) && (heldBack || u.nodeRecent >= crowded.Of(s.Topology.Capacity()))
+}
+
 func (w waiter) step(s *metrics.Snapshot, pod *metrics.PodSample, allowed api.Percent, suspect, batchWasQuiet bool) waiter {
 	// A pod that runs into its own limit gets all that it may have.
 	if pod.Recent.Throttled {
@@ -99,6 +106,7 @@ func (w waiter) step(s *metrics.Snapshot, pod *metrics.PodSample, allowed api.Pe
 	w.throttledAt = time.Time{}
 
 	if waiting := pod.CPUPressure; s.Full && waiting.OK {
+		waiting.Value = max(0, waiting.Value-stealFactor*s.Stolen.Value)
 		if batchWasQuiet {
 			w.own += (waiting.Value - w.own) / 2
 		} else if waiting.Value < w.own {
@@ -109,7 +117,7 @@ func (w waiter) step(s *metrics.Snapshot, pod *metrics.PodSample, allowed api.Pe
 	case !suspect || s.Full && !pod.Recent.Waited.OK:
 		w.debt = 0
 	case pod.Recent.Waited.OK:
-		allowance := time.Duration(float64(pod.Recent.Span) * float64(allowed+w.own) / 100)
+		allowance := time.Duration(float64(pod.Recent.Span) * float64(allowed+w.own+stealFactor*s.Stolen.Value) / 100)
 		// Summed over threads, waiting can exceed the clock.
 		w.debt = max(0, w.debt+min(pod.Recent.Waited.Value, pod.Recent.Span)-allowance)
 	}

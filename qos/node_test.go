@@ -31,6 +31,10 @@ type node struct {
 	throttled  bool
 	// waits gives the service's waiting beside an amount of batch work.
 	waits func(batch api.Millicores) api.Percent
+	// late gives the share of its time that the service spends in late wake-ups.
+	late func() api.Percent
+	// claims are those of the last pass on which every policy ran.
+	claims []cgroup.Setting
 	// batch is the batch pod's use in the last tick, and second the sums for this second.
 	batch  api.Millicores
 	second struct {
@@ -51,6 +55,7 @@ func pod(name string, class api.Class, qos corev1.PodQOSClass, request api.Milli
 func newNode(t *testing.T, cores, threads int) *node {
 	t.Helper()
 	n := &node{t: t, settings: api.DefaultSettings(), waits: func(api.Millicores) api.Percent { return 0 }}
+	n.late = func() api.Percent { return 0 }
 	var shape topology.Topology
 	for core := range cores {
 		// Siblings are numbered far apart, as on most servers.
@@ -96,6 +101,8 @@ func (n *node) run(d time.Duration) {
 		s.Time, s.Full = s.Time.Add(tick), n.ticks%10 == 0
 		service, batch := &s.Pods[0], &s.Pods[1]
 		service.Recent = metrics.Recent{Span: tick, CPU: n.service, Waited: metrics.Some(tick * time.Duration(waits) / 100), Throttled: n.throttled}
+		late := time.Duration(float64(tick) * float64(n.late()) / 100)
+		service.Recent.Wakeups = metrics.Wakeups{Count: 30, Delay: late + 30*metrics.PromptWakeup, Late: late}
 		batch.Recent, s.NodeRecent = metrics.Recent{Span: tick, CPU: n.batch}, metrics.Recent{Span: tick, CPU: n.service + n.batch}
 		if s.Full {
 			service.CPU, batch.CPU = metrics.Some(n.second.service/10), metrics.Some(n.second.batch/10)
@@ -105,6 +112,9 @@ func (n *node) run(d time.Duration) {
 			n.second.service, n.second.batch, n.second.waits = 0, 0, 0
 		}
 		n.decision, n.state = Decide(s, n.settings, n.state)
+		if len(n.decision.Plan.Resting) == 0 {
+			n.claims = n.decision.Plan.Settings
+		}
 	}
 }
 

@@ -42,6 +42,8 @@ func policies() []policy {
 	return []policy{
 		{api.FeatureCPUQoS, weigh, everyPass, stands},
 		{api.FeatureCPUSuppress, suppress, everyPass, stands},
+		// Nobody would lift cpu.idle for a resize. CPU Suppress reads its last pass's state.
+		{api.FeatureTailLatency, protectTail, everyPass, lapses},
 		// It shares batch pods' cpusets with CPU Suppress.
 		{api.FeatureCPUPinning, pin, everyPass, stands},
 		// Nobody would count a burst's cost.

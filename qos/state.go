@@ -13,6 +13,7 @@ type State struct {
 	plans    []plan
 
 	suppressState
+	tail     tailState
 	burst    burstState
 	throttle map[cgroup.Path]throttled
 	rdt      rdtState
@@ -22,7 +23,10 @@ type State struct {
 
 // Resume is the state that a restarted agent begins with.
 func Resume(kept Kept, peaks []metrics.Peak) State {
-	return State{suppressState: suppressState{kept: kept}, lending: lendingState{demand: demand{forecast: metrics.ResumeForecast(peaks)}}}
+	return State{
+		suppressState: suppressState{kept: kept}, tail: resumeTail(kept.TailSteps),
+		lending: lendingState{demand: demand{forecast: metrics.ResumeForecast(peaks)}},
+	}
 }
 
 func (s State) firstPass() bool { return s.plans == nil }
@@ -32,7 +36,9 @@ func (s State) Kept() Kept {
 	if s.settings.Mode == api.ModeObserve {
 		return Kept{}
 	}
-	return s.kept
+	kept := s.kept
+	kept.TailSteps = s.tail.kept()
+	return kept
 }
 
 // Peaks returns the history that lending resumes from.
@@ -47,4 +53,6 @@ type Kept struct {
 	Cause cgroup.Reason `json:"cause,omitzero"`
 	// CPUs is where batch work is confined, and empty while it is not.
 	CPUs string `json:"cpus,omitempty"`
+	// TailSteps names the steps of TailLatency that are held, with commas between.
+	TailSteps string `json:"tailSteps,omitempty"`
 }

@@ -44,7 +44,8 @@ type limits struct {
 
 // suppress is CPU Suppress. It limits batch work on evidence only, because a
 // limit that bites costs the service latency too: when protected pods wait, when
-// the operator sets a ceiling, or when the two would share a core's threads.
+// the operator sets a ceiling, when the two would share a core's threads, or
+// when TailLatency has found that separate CPUs help.
 func suppress(s *metrics.Snapshot, settings api.Settings, state State) (plan, State) {
 	config := settings.CPU.Suppress
 	if !config.Enabled {
@@ -112,6 +113,7 @@ func measure(s *metrics.Snapshot, least api.Percent) usage {
 }
 
 func chooseLimits(s *metrics.Snapshot, config api.CPUSuppressSettings, state State, floor api.Millicores, pods int) (l limits) {
+	apart := state.tail.ladder.rungs[separateCPUs].on
 	budget, cause := state.kept.Budget, state.kept.Cause
 	if c := state.ceiling; c.budget > 0 && (budget == 0 || c.budget < budget) {
 		budget, cause = c.budget, c.cause
@@ -120,7 +122,7 @@ func chooseLimits(s *metrics.Snapshot, config api.CPUSuppressSettings, state Sta
 		budget = max(budget, floor)
 	}
 	l.quota, l.quotaCause = budget, cause
-	if config.Method == api.MethodQuota || s.CPUSets.Obstacle != "" || budget == 0 && (!config.WholeCores || !s.Topology.SMT()) {
+	if config.Method == api.MethodQuota || s.CPUSets.Obstacle != "" || budget == 0 && !apart && (!config.WholeCores || !s.Topology.SMT()) {
 		return l
 	}
 
@@ -135,6 +137,10 @@ func chooseLimits(s *metrics.Snapshot, config api.CPUSuppressSettings, state Sta
 			Measured:  fmt.Sprintf("protected pods use up to %v", state.cores.peak),
 			Threshold: fmt.Sprintf("%d of %d cores", len(ranked)-count, len(ranked)),
 		}
+	}
+	if apart {
+		count = max(len(ranked)-max(1, state.cores.reserve()), coresFor(ranked, floor, false))
+		l.cpusCause = state.tail.reason(separateCPUs)
 	}
 	if budget > 0 && (config.Method == api.MethodCPUSet || len(ranked) >= autoCPUSetCores) {
 		if n := max(coresFor(ranked, budget, config.Method == api.MethodCPUSet), coresFor(ranked, floor, false)); n < count {

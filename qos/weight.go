@@ -10,27 +10,41 @@ import (
 	"github.com/headroom-dev/headroom/metrics"
 )
 
-// weigh is CPU QoS. It makes batch pods yield, and so costs them nothing while
-// the node has CPU to spare.
+// weigh is CPU QoS. It puts services before batch pods, and so costs those nothing
+// while the node has CPU to spare.
 func weigh(s *metrics.Snapshot, settings api.Settings, state State) (plan, State) {
 	if !settings.CPU.QoS.Enabled {
 		return off("cpu.qos.enabled"), state
 	}
 	protected, _ := burstableRequests(s.Pods)
-	yield := func(pod *metrics.PodSample, _ *metrics.Pins) []cgroup.Setting {
-		if !pod.Batch() {
-			return nil
+	useSlices := settings.CPU.QoS.ShortSlices && s.Layout.HasTimeSlices
+	claims := func(pod *metrics.PodSample, _ *metrics.Pins) []cgroup.Setting {
+		switch {
+		case pod.Batch():
+			return yieldSettings(s.Layout, pod, protected)
+		case useSlices:
+			return shortSlices(s, pod)
 		}
-		return yieldSettings(s.Layout, pod, protected)
+		return nil
 	}
 
-	batch := batchPods(s)
-	p := plan{state: api.StateActive, reason: fmt.Sprintf("batch pods at the lowest weight: %d", len(batch)), newcomer: yield}
-	if !s.Layout.HasIdle {
-		p.reason += "; the kernel has no cpu.idle"
+	p := plan{state: api.StateActive, newcomer: claims, resting: quick(s, settings, state)}
+	batch := 0
+	for i := range s.Pods {
+		pod := &s.Pods[i]
+		if pod.Batch() {
+			batch++
+		}
+		// The kubelet rewrites weights, so every pass checks those.
+		if pod.Batch() || !p.resting {
+			p.settings = append(p.settings, claims(pod, nil)...)
+		}
 	}
-	for _, pod := range batch {
-		p.settings = append(p.settings, yield(pod, nil)...)
+	p.reason = fmt.Sprintf("batch pods at the lowest weight: %d", batch)
+	if useSlices {
+		p.reason += "; services have short time slices"
+	} else if settings.CPU.QoS.ShortSlices {
+		p.reason += "; the kernel cannot give services short time slices"
 	}
 	return p, state
 }
@@ -39,12 +53,8 @@ func yieldSettings(layout cgroup.Layout, pod *metrics.PodSample, protectedBursta
 	own := cgroup.Setting{Cgroup: pod.Cgroup, Value: cgroup.Weight(0), Owner: pod.Owner, Reason: cgroup.Reason{Rule: "batch work yields the CPU"}}
 	switch pod.Key.QoS {
 	case corev1.PodQOSBestEffort:
-		// Its weight is the lowest already. Until it has a container, the kubelet
-		// may still be about to write that weight, which idle would refuse.
-		if !layout.HasIdle || len(pod.Running) == 0 {
-			return nil
-		}
-		own.Value = cgroup.Idle(true)
+		// Its weight is the lowest already.
+		return nil
 	case corev1.PodQOSBurstable:
 		// A weight counts among siblings only. Against a Guaranteed pod, this one
 		// competes with its parent's weight, which the kubelet sums from requests.

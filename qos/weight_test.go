@@ -2,6 +2,7 @@ package qos
 
 import (
 	"maps"
+	"slices"
 	"testing"
 
 	corev1 "k8s.io/api/core/v1"
@@ -36,7 +37,7 @@ func TestWeights(t *testing.T) {
 	d, _ := Decide(s, settings, State{})
 	want := map[cgroup.Path]cgroup.Value{
 		"/kubepods/burstable": cgroup.Weight(350), "/kubepods/burstable/podb": cgroup.Weight(0),
-		"/kubepods/podg": cgroup.Weight(0), "/kubepods/besteffort/pode": cgroup.Idle(true),
+		"/kubepods/podg": cgroup.Weight(0),
 	}
 	if got := values(d.Plan.Settings); !maps.Equal(got, want) {
 		t.Errorf("got %v", got)
@@ -58,4 +59,45 @@ func TestWeights(t *testing.T) {
 	if d, _ := Decide(s, settings, State{}); len(d.Plan.Settings) != 0 || d.Features[0].State != api.StateOff {
 		t.Errorf("turned off, it gave %+v", d)
 	}
+}
+
+func TestShortSlicesAreForServicesThatShareCPUs(t *testing.T) {
+	s := newScene(t)
+	s.Layout.HasTimeSlices = true
+	for _, class := range api.Classes() {
+		s.add(string(class), class, corev1.PodQOSBurstable, metrics.ContainerSpec{Name: "main", ID: string(class)})
+	}
+	checks := 0
+	for range 2 * threadCheckSeconds {
+		s.run(1)
+		var owners []string
+		for _, setting := range s.decision.Plan.Settings {
+			if setting.Value != cgroup.ShortSlices() {
+				continue
+			}
+			owners = append(owners, setting.Owner.Name)
+			if !setting.Unhurried {
+				checks++
+			}
+		}
+		if !slices.Equal(owners, []string{"pinned", "latency"}) {
+			t.Fatalf("%v have short slices", owners)
+		}
+	}
+	if checks != 4 {
+		t.Errorf("two containers were checked %d times in two intervals", checks)
+	}
+	service := s.Pods[2]
+	if got := values(s.decision.Baseline(service, nil).Settings); got[service.Running[0].Cgroup] != cgroup.ShortSlices() {
+		t.Errorf("the baseline is %v", got)
+	}
+
+	s.Layout.HasTimeSlices = false
+	s.run(1)
+	s.expectNone(service.Running[0].Cgroup, cgroup.KnobTimeSlice)
+	s.expectFeature(api.FeatureCPUQoS, api.StateActive, "the kernel cannot give services short time slices")
+
+	s.Layout.HasTimeSlices, s.settings.CPU.QoS.ShortSlices = true, false
+	s.run(1)
+	s.expectNone(service.Running[0].Cgroup, cgroup.KnobTimeSlice)
 }

@@ -50,6 +50,9 @@ const recent = 20
 func drawAccount(s *screen, a explain.Account, wide bool) {
 	s.line("Pod:      %s/%s (%s), node %s, class %s", a.Namespace, a.Name, a.State, cmp.Or(a.Node, "unknown"), cmp.Or(a.Class, "unknown"))
 	s.line("Verdict:  %s", a.Summary)
+	if a.TailLatency != "" {
+		s.line("Node:     TailLatency is %s", a.TailLatency)
+	}
 	section := func(title string, count int) {
 		if count > 0 {
 			s.line("")

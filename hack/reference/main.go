@@ -58,7 +58,7 @@ func say(text string) { fmt.Println(strings.ReplaceAll(text, `"`, "`")) }
 // page is the one named after the key's block, with a few exceptions.
 func page(key string) string {
 	parts := append(strings.Split(key, "."), "")
-	if parts[0] == "cpu" && (parts[1] == "burst" || parts[1] == "pinning") {
+	if parts[0] == "cpu" && (parts[1] == "burst" || parts[1] == "pinning" || parts[1] == "tail") {
 		return parts[1]
 	}
 	return cmp.Or(map[string]string{"mode": "configuration"}[parts[0]], parts[0])

@@ -12,6 +12,8 @@ func advice(feature api.FeatureName) (needs, fix string) {
 		return "the cpu controller", "use a kernel with CONFIG_FAIR_GROUP_SCHED"
 	case api.FeatureCPUSuppress:
 		return "PSI or CONFIG_SCHED_INFO, to see services wait", "boot with psi=1; until then, set cpu.suppress.thresholdPercent"
+	case api.FeatureTailLatency:
+		return "CONFIG_SCHED_INFO, to see services wake late", "use a kernel with CONFIG_SCHEDSTATS or CONFIG_TASK_DELAY_ACCT"
 	case api.FeatureCPUBurst:
 		return "CPU quotas", "use a kernel with CONFIG_CFS_BANDWIDTH, and leave the kubelet's cpuCFSQuota on"
 	case api.FeatureCPUPinning:

@@ -87,6 +87,7 @@ func (m Machine) Checks() []Check {
 	return []Check{
 		checkOf(api.FeatureMetrics, OK, layout.String()),
 		present(api.FeatureCPUQoS, file("cpu", "cpu.shares", "cpu.weight")), waits,
+		either(api.FeatureTailLatency, m.has("/proc/1/schedstat"), "threads have scheduler statistics", "threads have no scheduler statistics"),
 		present(api.FeatureCPUBurst, file("cpu", "cpu.cfs_quota_us", "cpu.max")), pinning,
 		present(api.FeatureMemoryProtection, file("memory", "memory.min", "memory.min")),
 		either(api.FeatureMemoryThrottle, layout.Version == cgroup.V2 && m.has(file("memory", "", "memory.high")), "the pods have memory.high", "the pods have no memory.high"),

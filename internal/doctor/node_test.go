@@ -34,11 +34,11 @@ func TestMachineChecks(t *testing.T) {
 	root.Write("kubelet/cpu_manager_state", `{"policyName": "static"}`)
 	root.Write("sys/bus/pci/devices/0000:17:00.0/modalias", "pci:v000010DEd00002330sv000010DEsd000016C1bc03sc02i00")
 	root.Write("proc/7/cmdline", "/koordlet\x00-v")
-	expect("CPUPinning limited, MemoryReclaim limited, DiskLimits limited, NRI limited, RDT limited, GPU limited, Rivals failed")
+	expect("TailLatency limited, CPUPinning limited, MemoryReclaim limited, DiskLimits limited, NRI limited, RDT limited, GPU limited, Rivals failed")
 
 	root.Write("kubelet/cpu_manager_state", `{"policyName": "none"}`)
 	root.Write("proc/7/cmdline", "grep\x00koordlet")
-	for name := range strings.FieldsSeq("sys/fs/cgroup/kubepods.slice/memory.reclaim sys/fs/cgroup/kubepods.slice/io.max nri.sock sys/fs/resctrl/info/x usr/lib64/libnvidia-ml.so.550.1") {
+	for name := range strings.FieldsSeq("sys/fs/cgroup/kubepods.slice/memory.reclaim sys/fs/cgroup/kubepods.slice/io.max nri.sock proc/1/schedstat sys/fs/resctrl/info/x usr/lib64/libnvidia-ml.so.550.1") {
 		root.Write(name, "1")
 	}
 	expect("")

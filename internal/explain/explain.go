@@ -47,6 +47,8 @@ type Account struct {
 	State   string  `json:"state"`
 	Verdict Verdict `json:"verdict"`
 	Summary string  `json:"summary"`
+	// TailLatency says which steps the pod's node holds against batch work now, and why.
+	TailLatency string `json:"tailLatency,omitempty"`
 	// InForce is the last change to each file that has not been restored.
 	InForce []decisions.Entry `json:"inForce,omitempty"`
 	Records []decisions.Entry `json:"records,omitempty"`
@@ -65,11 +67,12 @@ type Cause struct {
 
 // evidence is all that could be read about a pod.
 type evidence struct {
-	pod     *corev1.Pod
-	use     *api.PodUse
-	events  []corev1.Event
-	records []remote.Records
-	gaps    []string
+	pod      *corev1.Pod
+	use      *api.PodUse
+	features []api.Feature
+	events   []corev1.Event
+	records  []remote.Records
+	gaps     []string
 }
 
 // Pod asks the API server and the agents.
@@ -95,6 +98,7 @@ func Pod(ctx context.Context, c *remote.Cluster, q Question) (Account, error) {
 	if e.pod != nil {
 		nodes = append(nodes, pod.Spec.NodeName)
 		if reports, err := c.Metrics(ctx, cmp.Or(pod.Spec.NodeName, "-")); err == nil && len(reports) == 1 {
+			e.features = reports[0].Status.Features
 			if use, found := reports[0].Status.Pods[pod.UID]; found {
 				e.use = &use
 			}
@@ -136,6 +140,11 @@ func (e evidence) account(q Question) (Account, error) {
 	}
 	if e.use != nil {
 		a.Class = e.use.Class
+	}
+	for _, f := range e.features {
+		if f.Name == api.FeatureTailLatency && q.Until.IsZero() {
+			a.TailLatency = fmt.Sprintf("%s: %s", f.State, f.Reason)
+		}
 	}
 	a.Verdict, a.Summary = a.judge(e.pod, since)
 	return a, nil

@@ -123,6 +123,7 @@ func on(t *testing.T, node string, test func(*env)) {
 		e.oldRecords, err = strconv.Atoi(e.sh("stat -c %%s %s 2>/dev/null || echo 0", recordsFile))
 		e.must(err)
 		t.Cleanup(e.checkAgent)
+		t.Cleanup(e.forgetTailSteps)
 		test(e)
 	})
 }

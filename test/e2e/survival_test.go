@@ -19,9 +19,6 @@ func (e *env) awaitLimited() {
 	e.Helper()
 	e.awaitFile(e.node.WeightFile(e.burstable.Cgroup), e.lowestWeight())
 	e.awaitFile(e.node.WeightFile(e.guaranteed.Cgroup), e.lowestWeight())
-	if idle := e.node.File(e.bestEffort.Cgroup, "cpu.idle"); e.sh("[ ! -e %s ] || echo found", idle) != "" {
-		e.awaitFile(idle, "1")
-	}
 	e.awaitHeld(e.shapes()...)
 	if allowed := e.allowedCPUs(e.burstable); allowed.Size() == e.node.CPUs {
 		e.Errorf("batch work may run on all of CPUs %v", allowed)

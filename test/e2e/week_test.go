@@ -187,7 +187,7 @@ func (w week) tuesday() {
 	w.awaitHeld(w.bestEffort)
 	w.must(unless(w.guest.read(w.guest.node.QuotaFile(w.guest.bestEffort.Cgroup)) == w.guest.noQuota(), "the other pool is limited too"))
 	w.says("headroom top nodes host", "P95", "BATCH", "Enforcing")
-	w.says("headroom explain pod "+w.bestEffort.Name, "has acted on it: CPUQoS, CPUSuppress", "In force:", "threshold")
+	w.says("headroom explain pod "+w.bestEffort.Name, "has acted on it: CPUSuppress", "In force:", "threshold")
 }
 
 func (w week) wednesday() {

@@ -1,0 +1,245 @@
+package qos
+
+import (
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/headroom-dev/headroom/api"
+	"github.com/headroom-dev/headroom/cgroup"
+	"github.com/headroom-dev/headroom/metrics"
+)
+
+// newTailNode has a service of 600m beside greedy batch work, on a kernel that has every control.
+func newTailNode(t *testing.T, cores, threads int) *node {
+	t.Helper()
+	n := newNode(t, cores, threads)
+	n.service = 600
+	n.snapshot.HasWakeups, n.snapshot.Layout.HasThreadPolicies = true, true
+	batch := &n.snapshot.Pods[1]
+	batch.Running = []metrics.ContainerSample{{ContainerSpec: metrics.ContainerSpec{Name: "main"}, Cgroup: batch.Cgroup + "/main"}}
+	return n
+}
+
+// inForce goes by what the policies have claimed, not by their state. It is right after a full pass.
+func (n *node) inForce() (steps []step) {
+	for s, knob := range [stepCount]cgroup.Knob{cgroup.KnobIdle, cgroup.KnobThreadPolicy, cgroup.KnobCPUs} {
+		if slices.ContainsFunc(n.claims, func(setting cgroup.Setting) bool { return setting.Value.Knob == knob }) {
+			steps = append(steps, step(s))
+		}
+	}
+	return steps
+}
+
+func (n *node) expectSteps(when string, want ...step) {
+	n.t.Helper()
+	if got := n.inForce(); !slices.Equal(got, want) {
+		n.t.Errorf("%s, the steps are %v, not %v: %s", when, got, want, n.tailReason())
+	}
+}
+
+func (n *node) tailReason() string {
+	i := slices.IndexFunc(n.decision.Features, func(f api.Feature) bool { return f.Name == api.FeatureTailLatency })
+	return n.decision.Features[i].Reason
+}
+
+func (n *node) expectTailReason(part string) {
+	n.t.Helper()
+	if !strings.Contains(n.tailReason(), part) {
+		n.t.Errorf("the reason is %q, without %q", n.tailReason(), part)
+	}
+}
+
+// curedBy makes the service wake late unless a step is in force.
+func (n *node) curedBy(cure step, late api.Percent) {
+	n.late = func() api.Percent {
+		if slices.Contains(n.inForce(), cure) {
+			return 0.2
+		}
+		return late
+	}
+}
+
+func (n *node) alwaysLate(late api.Percent) { n.late = func() api.Percent { return late } }
+
+// secondsWith runs the node, and counts the seconds in which a step was in force.
+func (n *node) secondsWith(s step, total time.Duration) (seconds int) {
+	for range total / time.Second {
+		n.run(time.Second)
+		if slices.Contains(n.inForce(), s) {
+			seconds++
+		}
+	}
+	return seconds
+}
+
+func TestOnlyTheStepThatHelpsIsKept(t *testing.T) {
+	for cure := range stepCount {
+		n := newTailNode(t, 2, 1)
+		// This is far too little for the feedback controller's 20%.
+		n.curedBy(cure, 6)
+		n.run(25 * time.Second)
+		n.expectSteps("once each step has had its trial", cure)
+		n.expectTailReason("holding step " + []string{"1", "2", "3"}[cure] + " of 3, " + cure.rules().name)
+		n.expectTailReason("/service woke late 6.0% of the time")
+		if cure == separateCPUs {
+			n.expectTailReason("tried without effect: cpu.idle on batch pods, SCHED_IDLE on batch threads")
+			n.expectBatch(1000, 1000, "on separate CPUs")
+		} else {
+			n.expectBatch(1400, 1400, "under a free step")
+		}
+	}
+}
+
+func TestNoStepWithoutEvidence(t *testing.T) {
+	for name, arrange := range map[string]func(*node){
+		"prompt wake-ups":   func(n *node) { n.alwaysLate(0.8) },
+		"its own limit":     func(n *node) { n.throttled = true },
+		"the agent's own":   func(n *node) { n.snapshot.Pods[0].Self = true },
+		"stolen time":       func(n *node) { n.snapshot.Stolen = metrics.Some[api.Percent](5) },
+		"no busy batch pod": func(n *node) { n.service = 1950 },
+		"the feature off":   func(n *node) { n.settings.CPU.Tail.Enabled = false },
+		"a blip every 5 s": func(n *node) {
+			n.late = func() api.Percent {
+				if n.ticks/10%5 == 0 {
+					return 50
+				}
+				return 0
+			}
+		},
+	} {
+		n := newTailNode(t, 2, 1)
+		n.alwaysLate(10)
+		arrange(n)
+		for range 30 {
+			n.run(time.Second)
+			n.expectSteps("with " + name)
+		}
+		if name == "stolen time" {
+			n.expectTailReason("the hypervisor withholds CPU")
+		}
+	}
+}
+
+func TestCostlyStepTakesStrongerEvidence(t *testing.T) {
+	n := newTailNode(t, 2, 1)
+	n.curedBy(separateCPUs, 2)
+	if seconds := n.secondsWith(separateCPUs, 5*time.Minute); seconds > 0 {
+		t.Errorf("batch work lost CPUs for %d s", seconds)
+	}
+}
+
+func TestIdleThreadsStandInForIdlePods(t *testing.T) {
+	n := newTailNode(t, 2, 1)
+	n.snapshot.Pods[0].StatusFromCgroup = true
+	n.curedBy(idleThreads, 2)
+	n.run(10 * time.Second)
+	n.expectSteps("where cpu.idle is not safe", idleThreads)
+	n.expectTailReason("threshold 1%); cpu.idle is not used")
+}
+
+func TestLatenessThatNothingCuresCostsBatchWorkLittle(t *testing.T) {
+	n := newTailNode(t, 2, 1)
+	n.alwaysLate(30)
+	if seconds := n.secondsWith(separateCPUs, time.Hour); seconds == 0 || seconds > 35 {
+		t.Errorf("separate CPUs were tried for %d s of an hour", seconds)
+	}
+}
+
+func TestStepIsHeldWhileNeededAndThenGivenBack(t *testing.T) {
+	for _, cure := range []step{idlePods, separateCPUs} {
+		n := newTailNode(t, 2, 1)
+		n.curedBy(cure, 10)
+		if seconds := n.secondsWith(cure, time.Hour); seconds < 3400 {
+			t.Errorf("%s was in force for only %d s of an hour", cure.rules().name, seconds)
+		}
+		n.alwaysLate(0)
+		n.run(time.Duration(cure.rules().longestHold+windowSamples) * time.Second)
+		n.expectSteps("once the service needs none")
+	}
+}
+
+func TestStepOutlastsAPauseOfBatchWorkButNotItsEnd(t *testing.T) {
+	n := newTailNode(t, 2, 1)
+	n.curedBy(idlePods, 10)
+	n.run(10 * time.Second)
+	n.service = 2000
+	n.run(time.Minute)
+	n.expectSteps("after a pause", idlePods)
+	n.run(forgetAfter)
+	n.expectSteps("long after batch work was busy")
+}
+
+func TestSettingsAndKernelRuleStepsOut(t *testing.T) {
+	for name, c := range map[string]struct {
+		arrange func(*node)
+		out     step
+	}{
+		"no cpu.idle":             {func(n *node) { n.snapshot.Layout.HasIdle = false }, idlePods},
+		"a kubelet that reads it": {func(n *node) { n.snapshot.Pods[0].StatusFromCgroup = true }, idlePods},
+		"CPU QoS off":             {func(n *node) { n.settings.CPU.QoS.Enabled = false }, idlePods},
+		"idleThreads: false":      {func(n *node) { n.settings.CPU.Tail.IdleThreads = false }, idleThreads},
+		"separateCPUs: false":     {func(n *node) { n.settings.CPU.Tail.SeparateCPUs = false }, separateCPUs},
+		"CPU Suppress off":        {func(n *node) { n.settings.CPU.Suppress.Enabled = false }, separateCPUs},
+		"waitPercent: 100":        {func(n *node) { n.settings.CPU.Suppress.WaitPercent = 100 }, separateCPUs},
+		"method: quota":           {func(n *node) { n.settings.CPU.Suppress.Method = api.MethodQuota }, separateCPUs},
+		"a static CPU manager":    {func(n *node) { n.snapshot.CPUSets.Obstacle = "the policy is static" }, separateCPUs},
+	} {
+		n := newTailNode(t, 2, 1)
+		n.curedBy(c.out, 10)
+		n.run(25 * time.Second)
+		n.expectSteps("before "+name, c.out)
+		c.arrange(n)
+		if seconds := n.secondsWith(c.out, 3*time.Minute); seconds > 0 {
+			t.Errorf("with %s, %s was in force for %d s", name, c.out.rules().name, seconds)
+		}
+	}
+}
+
+func TestSeparateCPUsFollowTheServicesLoad(t *testing.T) {
+	n := newTailNode(t, 8, 1)
+	n.curedBy(separateCPUs, 10)
+	n.run(25 * time.Second)
+	n.expectBatch(7000, 7000, "beside a service of 600m")
+	n.service = 3000
+	n.run(2 * time.Second)
+	n.expectBatch(4000, 4000, "beside a service of 3 CPUs")
+}
+
+func TestIdleIsLiftedForAResizeAndWhenTheAgentStops(t *testing.T) {
+	n := newTailNode(t, 2, 1)
+	n.curedBy(idlePods, 10)
+	n.run(10 * time.Second)
+	if slices.Contains(n.decision.Parting(n.snapshot.Time).Hold, api.FeatureTailLatency) {
+		t.Error("a stopping agent leaves cpu.idle, which would block every resize")
+	}
+	n.snapshot.Pods[1].ResizeAsked, n.snapshot.Changed = true, true
+	n.run(tick)
+	n.expectSteps("on the first pass after a resize is asked for")
+	n.snapshot.Pods[1].ResizeAsked = false
+	n.run(tick)
+	n.expectSteps("after the resize", idlePods)
+}
+
+func TestStepsOutliveARestartAndReachNewContainers(t *testing.T) {
+	n := newTailNode(t, 2, 1)
+	n.curedBy(idleThreads, 10)
+	n.run(20 * time.Second)
+	n.state = Resume(n.state.Kept(), nil)
+	n.run(time.Second)
+	n.expectSteps("after a restart", idleThreads)
+	baseline := n.decision.Baseline(n.snapshot.Pods[1], nil).Settings
+	if !slices.ContainsFunc(baseline, func(s cgroup.Setting) bool { return s.Value == cgroup.IdleThreads() }) {
+		t.Errorf("the baseline is %v", baseline)
+	}
+}
+
+func TestStolenTimeDoesNotCutBatchWork(t *testing.T) {
+	n := newNode(t, 2, 1)
+	n.service, n.waits, n.snapshot.Stolen = 600, always(50), metrics.Some[api.Percent](25)
+	for range 100 {
+		n.run(tick)
+		n.expectBatch(1400, 1400, "on a starved virtual machine")
+	}
+}
