@@ -27,15 +27,15 @@ build: ## Build every program into bin/
 dist: ## Build the archives, the chart's package and the images into dist/
 	hack/dist
 
-demo: lab-programs ## Show a service alone, beside batch work, and with Headroom
-	$(LAB) run bin/bench demo
+demo: lab-programs ## Show Redis alone, beside a compile job, and with Headroom
+	$(LAB) run -servers bin/bench demo
 
 test: unit e2e ## Run every test; without root, those that need no lab
 
 unit: ## Run the tests that need no lab
 	CGO_ENABLED=$$(command -v gcc >/dev/null && echo 1 || echo 0); \
 	[ $$CGO_ENABLED = 1 ] && race=-race || echo "SKIPPED: the race detector, which needs gcc"; \
-	go test $$race $$(go list ./... | grep -v -e /test/ -e headroom-nvml) && \
+	go test $$race $$(go list ./... | grep -v -e /test/ -e headroom-nvml) ./test/bench && \
 	go test -C scheduler $$race $$(go list -C scheduler ./... | grep -v /cmd/)
 
 fuzz: ## Run each fuzzer for a minute, or for FUZZTIME
@@ -53,7 +53,7 @@ else
 endif
 
 bench: lab-programs ## Measure the figures in docs/performance.md; ARGS=-h lists options
-	$(LAB) run -scheduler bin/bench $(ARGS)
+	$(LAB) run -scheduler -servers bin/bench $(ARGS)
 
 lab: lab-programs ## Open a shell in a lab; ARGS=-guest adds the second node, and -scheduler that image
 	$(LAB) run $(ARGS) bash

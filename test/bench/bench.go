@@ -8,8 +8,6 @@ import (
 	"slices"
 	"time"
 
-	"github.com/prometheus/procfs"
-
 	"github.com/headroom-dev/headroom/api"
 	"github.com/headroom-dev/headroom/test/cluster"
 )
@@ -35,12 +33,6 @@ type bench struct {
 	rounds int
 }
 
-// pair is a service beside a batch pod.
-type pair struct {
-	service, batch *cluster.Pod
-	threads        int
-}
-
 // window is one measurement.
 type window struct {
 	p99          time.Duration
@@ -50,32 +42,6 @@ type window struct {
 
 func (w window) String() string {
 	return fmt.Sprintf("p99 %.2f ms, batch %v, node %.1f%% busy, %.2f%% stolen", w.p99.Seconds()*1000, w.batch, float64(w.busy), float64(w.stolen))
-}
-
-func (b *bench) cpu(millicores int) string {
-	if millicores == 0 {
-		return ""
-	}
-	return fmt.Sprintf("%dm", millicores*b.scale)
-}
-
-// start runs the service, and a batch pod that does not spin yet.
-func (b *bench) start(ctx context.Context, c colocation) (pair, error) {
-	service := cluster.Workload{
-		Name: "service", Class: api.ClassLatency, Request: b.cpu(c.serviceRequest), Limit: b.cpu(c.serviceLimit),
-		Args: []string{fmt.Sprintf("-serve=%d", 2*b.scale)},
-	}
-	batch := cluster.Workload{Name: "batch", Class: api.ClassBatch, Request: b.cpu(c.batchRequest), Args: []string{"-spin=0"}}
-	pods, err := b.node.Start(ctx, service.Manifest(b.node), batch.Manifest(b.node))
-	if err != nil {
-		return pair{}, err
-	}
-	p := pair{pods[0], pods[1], 4 * b.scale}
-	return p, cluster.Await(ctx, func() error { return cmp.Or(p.service.Spin(ctx, 0), p.batch.Spin(ctx, 0)) })
-}
-
-func (p pair) stop(ctx context.Context) error {
-	return errors.Join(p.service.Delete(ctx), p.batch.Delete(ctx))
 }
 
 func (b *bench) measure(ctx context.Context, p pair, batchThreads int) (w window, err error) {
@@ -112,36 +78,18 @@ func (b *bench) install(ctx context.Context, values ...string) error {
 }
 
 func (b *bench) takeWindow(ctx context.Context, p pair) (w window, err error) {
-	before, err := machineTimes()
+	before, err := b.readMeters(p)
 	if err != nil {
 		return w, err
 	}
-	use, err := b.node.Use(ctx, span, p.batch.Cgroup)
+	time.Sleep(span)
+	after, err := b.readMeters(p)
 	if err != nil {
 		return w, err
 	}
-	after, err := machineTimes()
-	if err != nil {
-		return w, err
-	}
-	share := func(seconds float64) api.Percent { return api.Percent(100 * seconds / (after.all - before.all)) }
-	w.batch, w.busy, w.stolen = use[0], share(after.busy-before.busy), share(after.stolen-before.stolen)
+	w.batch, w.busy, w.stolen = after.since(before)
 	w.p99, err = p.service.P99(ctx)
 	return w, err
-}
-
-type times struct{ busy, stolen, all float64 }
-
-// machineTimes is from /proc/stat, which the agent does not use.
-func machineTimes() (times, error) {
-	proc, err := procfs.NewDefaultFS()
-	if err != nil {
-		return times{}, err
-	}
-	stat, err := proc.Stat()
-	t := stat.CPUTotal
-	busy := t.User + t.Nice + t.System + t.IRQ + t.SoftIRQ
-	return times{busy, t.Steal, busy + t.Idle + t.Iowait + t.Steal}, err
 }
 
 // startAgent lets the DaemonSet onto the node, and waits for its first report.

@@ -43,7 +43,7 @@ func (b *bench) burst(ctx context.Context) ([]result, error) {
 }
 
 func (b *bench) firstWindow(ctx context.Context, limit int) (w window, err error) {
-	before, err := machineTimes()
+	before, err := b.readMeters(pair{})
 	if err != nil {
 		return w, err
 	}
@@ -59,11 +59,11 @@ func (b *bench) firstWindow(ctx context.Context, limit int) (w window, err error
 	if err := cluster.Await(ctx, func() (err error) { w.p99, err = pods[0].FirstP99(ctx); return err }); err != nil {
 		return w, err
 	}
-	after, err := machineTimes()
+	after, err := b.readMeters(pair{})
 	if err != nil {
 		return w, err
 	}
-	w.stolen = api.Percent(100 * (after.stolen - before.stolen) / (after.all - before.all))
+	_, _, w.stolen = after.since(before)
 	return w, pods[0].Delete(ctx)
 }
 

@@ -25,11 +25,11 @@ const (
 
 // ceiling measures thresholdPercent under steady load, and when the service steps up.
 func (b *bench) ceiling(ctx context.Context) ([]result, error) {
-	p, err := b.prepare(ctx, b.colocations()[0])
+	p, err := b.prepare(ctx, syntheticPair())
 	if err != nil {
 		return nil, err
 	}
-	if err := b.startAgent(ctx, ceilingConfig); err != nil {
+	if err := b.node.Configure(ctx, ceilingConfig); err != nil {
 		return nil, err
 	}
 	var steady []window

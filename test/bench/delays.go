@@ -13,11 +13,8 @@ import (
 // delays measures how soon a new configuration reaches a cgroup file, and how
 // soon a change of load reaches the NodeMetric.
 func (b *bench) delays(ctx context.Context) ([]result, error) {
-	p, err := b.prepare(ctx, b.colocations()[0])
+	p, err := b.prepare(ctx, syntheticPair())
 	if err != nil {
-		return nil, err
-	}
-	if err := b.startAgent(ctx, ""); err != nil {
 		return nil, err
 	}
 	var reloads, reports []time.Duration

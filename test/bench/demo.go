@@ -1,67 +1,39 @@
 package main
 
 import (
-	"cmp"
 	"context"
-	"fmt"
 
 	"github.com/headroom-dev/headroom/test/cluster"
 )
 
-const demoWindows = 3
+const demoRounds = 20
 
-// demo shows the product's main job in the order that an operator meets it.
+// demo shows the product's main job: Redis keeps its tail latency beside a compile job.
 func (b *bench) demo(ctx context.Context) error {
-	progress("Starting a service and a batch pod (headroom.dev/qos: batch) on %d CPUs", b.node.CPUs)
-	p, err := b.start(ctx, b.colocations()[0])
+	c := serverPairs()[0]
+	progress("Installing the chart, and starting Redis and a batch pod that compiles C++, on %d CPUs", b.node.CPUs)
+	p, err := b.prepare(ctx, c.placement)
 	if err != nil {
 		return err
 	}
-	rows := [][]string{{"SERVICE", "P99", "P99 / ALONE", "BATCH CPU", "NODE BUSY"}}
-	var alone window
-	for i, condition := range []struct {
-		name    string
-		threads int
-		install bool
-	}{{"alone", 0, false}, {"beside batch work", p.threads, false}, {"beside batch work, with Headroom", p.threads, true}} {
-		if condition.install {
-			progress("Installing the chart with Helm")
-			// The pods are away meanwhile. On a slow machine the service has a backlog by now, and beside it Helm times out.
-			if err := inTurn(
-				func() error { return p.batch.Spin(ctx, 0) },
-				func() error { return p.stop(ctx) },
-				func() error { return b.cluster.Install(ctx) },
-				func() error { return b.node.Configure(ctx, "") },
-				func() error { p, err = b.start(ctx, b.colocations()[0]); return err },
-			); err != nil {
-				return err
-			}
-		}
-		progress("Measuring the service %s", condition.name)
-		windows := make([]window, demoWindows)
-		for j := range windows {
-			if windows[j], err = b.measure(ctx, p, condition.threads); err != nil {
-				return err
-			}
-			progress("  %d/%d  %v", j+1, demoWindows, windows[j])
-		}
-		w := median(windows)
-		if i == 0 {
-			alone = w
-		}
-		rows = append(rows, []string{
-			condition.name, fmt.Sprintf("%.1f ms", w.p99.Seconds()*1000),
-			fmt.Sprintf("%.2fx", float64(w.p99)/float64(alone.p99)), w.batch.String(), w.busy.String(),
-		})
-	}
-	if err := cmp.Or(printTable(rows), p.batch.Spin(ctx, 0)); err != nil {
+	progress("Measuring Redis alone, beside the compilers, and with Headroom, in %d rounds of short turns", demoRounds)
+	found, err := b.compare(ctx, p, demoRounds)
+	if err != nil {
 		return err
 	}
+	if err := printOutcomes(c.job, found.alone, found.aloneAgain, found.stock, found.headroom); err != nil {
+		return err
+	}
+	progress("\nBrackets hold 95%% confidence intervals. \"alone again\" shows this machine's noise.")
 	return cluster.Await(ctx, func() error {
 		out, err := cluster.Run(ctx, "kubectl", "get", "nodemetrics")
-		if err = cmp.Or(err, b.node.AgentRestarts(ctx, 0)); err == nil {
-			progress("\n$ kubectl get nodemetrics\n%s", out)
+		if err != nil {
+			return err
 		}
-		return err
+		if err := b.node.AgentRestarts(ctx, 0); err != nil {
+			return err
+		}
+		progress("\n$ kubectl get nodemetrics\n%s", out)
+		return nil
 	})
 }

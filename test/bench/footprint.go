@@ -46,7 +46,10 @@ func (b *bench) emptyNode(ctx context.Context) error {
 }
 
 // footprint measures the chart's agent as its node fills.
-func (b *bench) footprint(ctx context.Context) (results []result, err error) {
+func (b *bench) footprint(ctx context.Context) ([]result, error) { return b.footprintUpTo(ctx, 250) }
+
+// footprintUpTo takes 100 or 250.
+func (b *bench) footprintUpTo(ctx context.Context, mostPods int) (results []result, err error) {
 	var p pair
 	add := func(name string, mostCPU api.Millicores, mostRSS api.Bytes, steady bool) func() error {
 		return func() error {
@@ -84,7 +87,7 @@ func (b *bench) footprint(ctx context.Context) (results []result, err error) {
 			results = append(results, delayResult("100 idle pods", "start to first enforcement", start, 2*time.Second))
 			return err
 		},
-		add("100 idle pods", 12, 45<<20, true),
+		add("100 idle pods", 8, 45<<20, true),
 		func() error {
 			service := cluster.Workload{Name: "service", Class: api.ClassLatency, Request: b.cpu(1000), Limit: b.cpu(2000), Args: []string{fmt.Sprintf("-serve=%d", 2*b.scale)}}
 			pods, err := b.node.Start(ctx, service.Manifest(b.node))
@@ -93,7 +96,12 @@ func (b *bench) footprint(ctx context.Context) (results []result, err error) {
 			}
 			return err
 		},
-		add("100 pods, two busy", 20, 0, false),
+		add("100 pods, two busy", 15, 0, false),
+	)
+	if err != nil || mostPods == 100 {
+		return results, errors.Join(err, b.emptyNode(ctx))
+	}
+	err = inTurn(
 		// The agent and the batch pod are two of the kubelet's 250.
 		func() error { return errors.Join(p.batch.Spin(ctx, 0), p.service.Delete(ctx), b.addReplicas(ctx, 148)) },
 		add("250 pods", 25, 55<<20, true),

@@ -18,8 +18,10 @@ import (
 )
 
 func main() {
-	rounds := flag.Int("rounds", 5, "windows measured for each condition")
-	only := flag.String("only", "", "run only these cases, with commas between: burstable, guaranteed, besteffort, ceiling, delays, burst, spinner, newnode, lending, choosing, nri, traces, shapes, throughput, jobs, footprint, synthetic, apiload or churn")
+	rounds := flag.Int("rounds", 5, "how long to measure: for each condition, so many windows of 10 s, or three times as many short turns")
+	only := flag.String("only", "", "run only these cases, with commas between: servers, or one of them, as in {redis,nginx,postgres}-{compile,xz,memory};\n"+
+		"redis-guaranteed, redis-besteffort, redis-lent, redis-shipper, burstable, guaranteed, besteffort, or bare- before any such pair;\n"+
+		"ceiling, delays, burst, spinner, newnode, lending, choosing, nri, traces, shapes, throughput, jobs, footprint, footprint-100, synthetic, apiload or churn")
 	flag.Parse()
 	// client-go logs each request that is cancelled.
 	klog.SetLogger(klog.Logger{})
@@ -50,8 +52,8 @@ func run(ctx context.Context, isDemo bool, rounds int, only string) error {
 		name string
 		run  func(context.Context) ([]result, error)
 	}
-	var all []benchmark
-	for _, c := range b.colocations() {
+	all := []benchmark{{"servers", b.servers}}
+	for _, c := range otherPairs() {
 		all = append(all, benchmark{c.name, func(ctx context.Context) ([]result, error) { return b.colocate(ctx, c) }})
 	}
 	all = append(all, []benchmark{
@@ -59,11 +61,23 @@ func run(ctx context.Context, isDemo bool, rounds int, only string) error {
 		{"choosing", choosing}, {"nri", b.nri}, {"traces", b.traces}, {"shapes", b.shapes}, {"throughput", b.throughput},
 		{"jobs", b.jobs}, {"footprint", b.footprint}, {"synthetic", b.synthetic}, {"apiload", b.apiLoad}, {"churn", b.churn},
 	}...)
-	var chosen []benchmark
-	for name := range strings.SplitSeq(only, ",") {
-		matches := slices.DeleteFunc(slices.Clone(all), func(one benchmark) bool { return only != "" && one.name != name })
-		if chosen = append(chosen, matches...); len(matches) == 0 {
-			return fmt.Errorf("-only: no case is named %q", name)
+	chosen := slices.Clone(all)
+	// The rest run only when named: parts of "servers" and of "footprint", and the pairs on bare cgroups.
+	for _, c := range serverPairs() {
+		all = append(all, benchmark{c.name, func(ctx context.Context) ([]result, error) { return b.colocate(ctx, c) }})
+	}
+	for _, c := range append(serverPairs(), otherPairs()...) {
+		all = append(all, benchmark{"bare-" + c.name, func(ctx context.Context) ([]result, error) { return b.bare(ctx, c) }})
+	}
+	all = append(all, benchmark{"footprint-100", func(ctx context.Context) ([]result, error) { return b.footprintUpTo(ctx, 100) }})
+	if only != "" {
+		chosen = nil
+		for name := range strings.SplitSeq(only, ",") {
+			i := slices.IndexFunc(all, func(one benchmark) bool { return one.name == name })
+			if i < 0 {
+				return fmt.Errorf("-only: no case is named %q", name)
+			}
+			chosen = append(chosen, all[i])
 		}
 	}
 	var results []result
@@ -87,6 +101,9 @@ type result struct {
 }
 
 func printResults(results []result) error {
+	if len(results) == 0 {
+		return nil
+	}
 	rows := [][]string{{"CASE", "FIGURE", "STOCK", "HEADROOM", "TARGET", ""}}
 	var err error
 	for _, r := range results {

@@ -19,7 +19,7 @@ const packDemo = `
 		go list -deps -export -f '{{.Export}}{{with .Module}}{{if not .Main}}{{"\n"}}{{.Dir}}{{end}}{{end}}' $programs
 		find "$(go env GOMODCACHE)/cache/download" -name '*.mod' -o -name '*.info' -o -name '*.ziphash'
 		find "$(go env GOCACHE)" -type f -size -2k
-		hack/tool kubernetes helm containerd runc cni etcd
+		hack/tool kubernetes helm containerd runc cni etcd servers
 		go env GOROOT
 		command -v make
 	} | grep . | sort -u | tar -cf "$1" --files-from=- 2>/dev/null

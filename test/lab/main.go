@@ -18,8 +18,8 @@ import (
 )
 
 const usage = `usage:
-  lab run [-guest] [-scheduler] [-logs DIR] COMMAND...   start the lab, run COMMAND in it, remove the lab
-  lab exec COMMAND...                                    run COMMAND in the lab that is up`
+  lab run [-guest] [-scheduler] [-servers] [-logs DIR] COMMAND...   start the lab, run COMMAND in it, remove the lab
+  lab exec COMMAND...                                               run COMMAND in the lab that is up`
 
 func main() {
 	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP, syscall.SIGPIPE)
@@ -51,6 +51,7 @@ func dispatch(ctx context.Context, args []string) error {
 		flags := flag.NewFlagSet("lab run", flag.ExitOnError)
 		flags.BoolVar(&s.Guest, "guest", false, "add the emulated cgroup v2 node")
 		flags.BoolVar(&s.Scheduler, "scheduler", false, "also build the image of the scheduler and the descheduler")
+		flags.BoolVar(&s.Servers, "servers", false, "also install the real servers and batch programs that pods can mount")
 		logs := flags.String("logs", "", "keep the cluster's logs in this `folder`")
 		if err := flags.Parse(args[1:]); err != nil || flags.NArg() == 0 {
 			return errors.New(usage)

@@ -12,7 +12,7 @@ import (
 )
 
 type tools struct {
-	Kubernetes, Helm, Containerd, Runc, CNI, Etcd, Debian, QEMU, Prometheus string
+	Kubernetes, Helm, Containerd, Runc, CNI, Etcd, Debian, QEMU, Prometheus, Servers string
 }
 
 // prepare does all that needs the network or the Go toolchain, before the lab is cut off.
@@ -59,6 +59,9 @@ func installTools(ctx context.Context, s *spec) error {
 	wanted := []tool{
 		{"kubernetes", &t.Kubernetes}, {"helm", &t.Helm}, {"containerd", &t.Containerd},
 		{"runc", &t.Runc}, {"cni", &t.CNI}, {"etcd", &t.Etcd},
+	}
+	if s.Servers {
+		wanted = append(wanted, tool{"servers", &t.Servers})
 	}
 	packages := "ip:iproute2"
 	if s.Guest {

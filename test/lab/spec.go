@@ -13,8 +13,8 @@ const labDir = "/var/lib/lab"
 
 // spec is what the outer process hands to the inner ones, and to "lab exec".
 type spec struct {
-	Command          []string
-	Guest, Scheduler bool
+	Command                   []string
+	Guest, Scheduler, Servers bool
 	// Source is the root of the checkout.
 	Source string
 	// Dir holds everything that the lab writes.
@@ -62,6 +62,7 @@ func (s spec) environment() []string {
 		"PATH=" + strings.Join(path, ":"),
 		"HEADROOM_LAB=" + labDir,
 		"HEADROOM_SOURCE=" + s.Source,
+		"HEADROOM_SERVERS=" + t.Servers,
 		"KUBECONFIG=" + labDir + "/kubeconfig",
 		"KUBECACHEDIR=" + labDir + "/cache",
 		"HELM_CACHE_HOME=" + labDir + "/cache",

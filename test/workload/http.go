@@ -11,7 +11,7 @@ import (
 )
 
 // listen serves the controls. Each replies once it is done.
-func listen(mux *http.ServeMux, workers []*worker, s *spinners, h *heap) error {
+func listen(mux *http.ServeMux, workers []*worker, sources []requestSource, s *spinners, h *heap, b *batchJobs) error {
 	// handle passes on the query's one number.
 	handle := func(pattern, parameter string, do func(n int) (reply string, err error)) {
 		mux.HandleFunc(pattern, func(w http.ResponseWriter, r *http.Request) {
@@ -36,6 +36,17 @@ func listen(mux *http.ServeMux, workers []*worker, s *spinners, h *heap) error {
 	handle("GET /p99", "first", func(first int) (string, error) {
 		latency, err := p99(workers, first != 0)
 		return latency.String(), err
+	})
+	handle("POST /requests", "", func(int) (string, error) { return drainAll(sources) })
+	handle("POST /seek", "ms", func(n int) (string, error) {
+		seek(workers, time.Duration(n)*time.Millisecond)
+		return "", nil
+	})
+	handle("POST /resume", "copy", func(n int) (string, error) { return "", b.resume(n) })
+	handle("POST /pause", "", func(int) (string, error) { return "", b.pause() })
+	handle("GET /work", "copy", func(n int) (string, error) {
+		work, err := b.done(n)
+		return fmt.Sprint(work), err
 	})
 	handle("POST /hold", "mib", func(n int) (string, error) { return "", h.resize(n) })
 	handle("POST /stream", "mib", func(n int) (string, error) { return "", readThrough(streamFile, n) })

@@ -1,5 +1,6 @@
-// Command workload is what the lab's pods run: a service whose latency can be
-// measured, batch work that spins or uses memory and disks, or, with no flags, a sandbox that only waits.
+// Command workload is what the lab's pods run: a service whose latency can be measured, a real server
+// with its client, batch work that spins, uses memory and disks or runs a real program, or,
+// with no flags, a sandbox that only waits.
 package main
 
 import (
@@ -23,7 +24,11 @@ func main() {
 	var (
 		show    = flag.String("show", "", "first print the files that match these comma-separated `patterns`, and a line of \"shown\"")
 		serve   = flag.Int("serve", 0, "number of service threads")
-		rate    = flag.Int("rate", 150, "requests a second for each service thread")
+		rate    = flag.Int("rate", 150, "requests a second for each service thread, or for the -server")
+		server  = flag.String("server", "", "run redis, nginx or postgres, and put load on it")
+		program = flag.String("batch", "", "what POST /resume runs: compile, xz or memory")
+		jobs    = flag.Int("jobs", 1, "processes or threads of the -server or the -batch program")
+		ship    = flag.Int("ship", 0, "log records to compress each second")
 		cost    = flag.Duration("cost", 2*time.Millisecond, "CPU time of a request")
 		spin    = flag.Int("spin", 0, "number of spinning threads")
 		holdMiB = flag.Int("hold", 0, "MiB of memory to keep in use")
@@ -64,7 +69,23 @@ func main() {
 		go w.Watch(*every)
 	}
 	if flag.NFlag() > 0 && !*quiet {
-		go func() { log.Fatal(listen(mux, startService(*serve, *rate, *cost, *bursty), spinners, heap)) }()
+		workers := startService(*serve, *rate, *cost, *bursty)
+		var sources []requestSource
+		for _, w := range workers {
+			sources = append(sources, w.log)
+		}
+		if *server != "" {
+			source, err := startServer(*server, *rate, *jobs)
+			if err != nil {
+				log.Fatal(err)
+			}
+			sources = append(sources, source)
+		}
+		copies := &batchJobs{kind: *program, jobs: *jobs, copies: map[int]*batchJob{}}
+		go func() { log.Fatal(listen(mux, workers, sources, spinners, heap, copies)) }()
+	}
+	if *ship > 0 {
+		go shipLogs(*ship)
 	}
 	if *job > 0 {
 		start, used := time.Now(), clock(unix.CLOCK_PROCESS_CPUTIME_ID)

@@ -26,26 +26,20 @@ type worker struct {
 	latencies []atomic.Int64
 	// first holds those of the first cycle.
 	first []atomic.Int64
+	log   *requestLog
+	// newStart, unless it is zero, is when the cycle is to count from.
+	newStart atomic.Int64
 }
 
 func startService(threads, rate int, cost time.Duration, bursty bool) []*worker {
 	workers := make([]*worker, threads)
 	start := clock(unix.CLOCK_MONOTONIC)
 	for i := range workers {
-		// Given their number, Poisson arrivals are uniform over the interval.
-		random := rand.New(rand.NewPCG(1, uint64(i)))
-		on, period := int64(cycle), int64(cycle)
-		if bursty {
-			on, period = int64(100*time.Millisecond), int64(500*time.Millisecond)
+		arrivals := poissonArrivals(rand.New(rand.NewPCG(1, uint64(i))), rate, bursty)
+		workers[i] = &worker{
+			arrivals: arrivals, cost: int64(cost), log: newRequestLog(rate),
+			latencies: make([]atomic.Int64, len(arrivals)), first: make([]atomic.Int64, len(arrivals)),
 		}
-		open := int64(cycle) / period * on
-		arrivals := make([]int64, int64(rate)*open/int64(time.Second))
-		for j := range arrivals {
-			at := random.Int64N(open)
-			arrivals[j] = at/on*period + at%on
-		}
-		slices.Sort(arrivals)
-		workers[i] = &worker{arrivals: arrivals, cost: int64(cost), latencies: make([]atomic.Int64, len(arrivals)), first: make([]atomic.Int64, len(arrivals))}
 		go func() {
 			runtime.LockOSThread()
 			workers[i].serve(start)
@@ -54,19 +48,52 @@ func startService(threads, rate int, cost time.Duration, bursty bool) []*worker 
 	return workers
 }
 
+// poissonArrivals are a cycle's. Given their number, they are uniform over the time that is open to them.
+func poissonArrivals(random *rand.Rand, rate int, bursty bool) []int64 {
+	on, period := int64(cycle), int64(cycle)
+	if bursty {
+		on, period = int64(100*time.Millisecond), int64(500*time.Millisecond)
+	}
+	open := int64(cycle) / period * on
+	arrivals := make([]int64, int64(rate)*open/int64(time.Second))
+	for i := range arrivals {
+		at := random.Int64N(open)
+		arrivals[i] = at/on*period + at%on
+	}
+	slices.Sort(arrivals)
+	return arrivals
+}
+
 //go:nosplit
 func (w *worker) serve(start int64) {
 	entersyscall()
-	for ; ; start += int64(cycle) {
-		for i, offset := range w.arrivals {
-			planned := start + offset
-			sleepUntil(planned)
-			for done := clock(unix.CLOCK_THREAD_CPUTIME_ID) + w.cost; clock(unix.CLOCK_THREAD_CPUTIME_ID) < done; {
-				burn()
+	for i := 0; ; i++ {
+		if moved := w.newStart.Swap(0); moved != 0 {
+			start, i = moved, 0
+			for now := clock(unix.CLOCK_MONOTONIC); i < len(w.arrivals) && start+w.arrivals[i] < now; {
+				i++
 			}
-			w.latencies[i].Store(clock(unix.CLOCK_MONOTONIC) - planned)
-			w.first[i].CompareAndSwap(0, w.latencies[i].Load())
 		}
+		if i == len(w.arrivals) {
+			start, i = start+int64(cycle), 0
+		}
+		planned := start + w.arrivals[i]
+		sleepUntil(planned)
+		for done := clock(unix.CLOCK_THREAD_CPUTIME_ID) + w.cost; clock(unix.CLOCK_THREAD_CPUTIME_ID) < done; {
+			burn()
+		}
+		latency := clock(unix.CLOCK_MONOTONIC) - planned
+		w.latencies[i].Store(latency)
+		w.first[i].CompareAndSwap(0, latency)
+		w.log.add(planned, latency)
+	}
+}
+
+// seek makes the service go on from a point in its cycle.
+func seek(workers []*worker, offset time.Duration) {
+	start := clock(unix.CLOCK_MONOTONIC) - int64(offset%cycle)
+	for _, w := range workers {
+		w.newStart.Store(start)
 	}
 }
 

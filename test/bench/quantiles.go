@@ -1,0 +1,115 @@
+package main
+
+import (
+	"fmt"
+	"math"
+	"math/rand/v2"
+	"slices"
+	"sort"
+	"time"
+)
+
+const resamples = 1000
+
+// estimate is a figure with its 95% confidence interval.
+type estimate struct {
+	value, low, high float64
+	// resampled holds the figure as each resample of the rounds gives it.
+	resampled []float64
+}
+
+func (e estimate) format(unit string) string {
+	return fmt.Sprintf("%.2f%s (%.2f to %.2f)", e.value, unit, e.low, e.high)
+}
+
+// pooledQuantile is over all the requests of some turns.
+func pooledQuantile(turns []turn, q float64) time.Duration {
+	count, longest := 0, time.Duration(0)
+	for _, t := range turns {
+		count += len(t.latencies)
+		if len(t.latencies) > 0 {
+			longest = max(longest, t.latencies[len(t.latencies)-1])
+		}
+	}
+	rank := int(math.Ceil(q * float64(count)))
+	return time.Duration(sort.Search(int(longest), func(latency int) bool {
+		atMost := 0
+		for _, t := range turns {
+			n, _ := slices.BinarySearch(t.latencies, time.Duration(latency+1))
+			atMost += n
+		}
+		return atMost >= rank
+	}))
+}
+
+// bootstrap resamples whole rounds. Slow requests come in bunches, so resampling
+// single ones would give far too narrow an interval.
+func bootstrap(figure func(turns ...[]turn) float64, conditions ...[]turn) estimate {
+	rounds := 0
+	for _, t := range slices.Concat(conditions...) {
+		rounds = max(rounds, t.round+1)
+	}
+	random := rand.New(rand.NewPCG(1, 1))
+	var resampled []float64
+	for len(resampled) < resamples {
+		picked := make([][]turn, len(conditions))
+		for range rounds {
+			round := random.IntN(rounds)
+			for i, turns := range conditions {
+				if j := slices.IndexFunc(turns, func(t turn) bool { return t.round == round }); j >= 0 {
+					picked[i] = append(picked[i], turns[j])
+				}
+			}
+		}
+		if !slices.ContainsFunc(picked, func(turns []turn) bool { return len(turns) == 0 }) {
+			resampled = append(resampled, figure(picked...))
+		}
+	}
+	return withInterval(figure(conditions...), resampled)
+}
+
+func withInterval(value float64, resampled []float64) estimate {
+	sorted := slices.Sorted(slices.Values(resampled))
+	return estimate{value, sorted[len(sorted)*25/1000], sorted[len(sorted)*975/1000], resampled}
+}
+
+// quantileMillis is a condition's latency at a quantile.
+func quantileMillis(o outcome, q float64) estimate {
+	return bootstrap(func(turns ...[]turn) float64 { return 1000 * pooledQuantile(turns[0], q).Seconds() }, o.turns)
+}
+
+// slowdown is one condition's p99 over another's.
+func slowdown(o, base outcome) estimate {
+	return bootstrap(func(turns ...[]turn) float64 {
+		return float64(pooledQuantile(turns[0], 0.99)) / float64(pooledQuantile(turns[1], 0.99))
+	}, o.turns, base.turns)
+}
+
+// geometricMean is of figures that were measured independently.
+func geometricMean(figures []estimate) estimate {
+	var logValue float64
+	logs := make([]float64, resamples)
+	for i, e := range figures {
+		logValue += math.Log(e.value)
+		for j := range logs {
+			// Every figure was resampled from the same seed, so each is read from another place.
+			logs[j] += math.Log(e.resampled[(i+j)%resamples])
+		}
+	}
+	n := float64(len(figures))
+	for j := range logs {
+		logs[j] = math.Exp(logs[j] / n)
+	}
+	return withInterval(math.Exp(logValue/n), logs)
+}
+
+// overTurns is the mean of a figure, with each turn weighed by its length.
+func overTurns[T ~float64](o outcome, figure func(turn) T) T {
+	var sum, seconds T
+	for _, t := range o.turns {
+		length := T(t.to.Sub(t.from).Seconds())
+		sum += figure(t) * length
+		seconds += length
+	}
+	return sum / seconds
+}

@@ -1,0 +1,78 @@
+package cluster
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"net/http"
+	"os"
+	"strconv"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+)
+
+// MountPrograms gives a workload's pod the Debian programs that its -server and -batch flags run, and a /tmp
+// in memory. It works on the host node of a lab that was started with -servers.
+func MountPrograms(pod *corev1.Pod) {
+	container := &pod.Spec.Containers[0]
+	add := func(name, path string, source corev1.VolumeSource) {
+		pod.Spec.Volumes = append(pod.Spec.Volumes, corev1.Volume{Name: name, VolumeSource: source})
+		mount := corev1.VolumeMount{Name: name, MountPath: path, ReadOnly: source.HostPath != nil}
+		container.VolumeMounts = append(container.VolumeMounts, mount)
+	}
+	fromCache := func(name string) corev1.VolumeSource {
+		return corev1.VolumeSource{HostPath: &corev1.HostPathVolumeSource{Path: os.Getenv("HEADROOM_SERVERS") + "/" + name}}
+	}
+	for _, folder := range []string{"bin", "lib", "lib64", "usr"} {
+		add(folder, "/"+folder, fromCache(folder))
+	}
+	add("passwd", "/etc/passwd", fromCache("passwd"))
+	add("tmp", "/tmp", corev1.VolumeSource{EmptyDir: &corev1.EmptyDirVolumeSource{Medium: corev1.StorageMediumMemory}})
+	const nobody int64 = 65534
+	container.SecurityContext = &corev1.SecurityContext{RunAsUser: new(nobody), RunAsGroup: new(nobody)}
+}
+
+// Request is one that a service has answered. Its latency counts from its planned arrival.
+type Request struct {
+	Planned time.Time
+	Latency time.Duration
+}
+
+// Requests returns those that the pod has served since the last call, up to a minute's.
+func (p *Pod) Requests(ctx context.Context) ([]Request, error) {
+	text, err := p.Control(ctx, http.MethodPost, "/requests")
+	if err != nil {
+		return nil, err
+	}
+	var requests []Request
+	err = json.Unmarshal([]byte(text), &requests)
+	return requests, err
+}
+
+// Seek makes the synthetic service go on from a point in its cycle of arrivals.
+func (p *Pod) Seek(ctx context.Context, offset time.Duration) error {
+	_, err := p.Control(ctx, http.MethodPost, fmt.Sprint("/seek?ms=", offset.Milliseconds()))
+	return err
+}
+
+// Resume runs one of the copies of the pod's batch program, each of which counts its own work.
+func (p *Pod) Resume(ctx context.Context, number int) error {
+	_, err := p.Control(ctx, http.MethodPost, fmt.Sprint("/resume?copy=", number))
+	return err
+}
+
+// Pause stops every copy of the pod's batch program.
+func (p *Pod) Pause(ctx context.Context) error {
+	_, err := p.Control(ctx, http.MethodPost, "/pause")
+	return err
+}
+
+// Work is what a running copy has done so far, in its program's own unit.
+func (p *Pod) Work(ctx context.Context, number int) (float64, error) {
+	text, err := p.Control(ctx, http.MethodGet, fmt.Sprint("/work?copy=", number))
+	if err != nil {
+		return 0, err
+	}
+	return strconv.ParseFloat(text, 64)
+}

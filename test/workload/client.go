@@ -1,0 +1,178 @@
+package main
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"log"
+	"math/rand/v2"
+	"net"
+	"os"
+	"runtime"
+	"syscall"
+	"time"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+)
+
+const connections = 8
+
+// client puts open-loop load on a server whose replies all have one size. It sends each request at
+// its planned time, on the connections in turn, whether or not the earlier ones have been answered.
+type client struct {
+	requests  [][]byte
+	replySize int
+	// arrivals are offsets into the cycle, in nanoseconds.
+	arrivals []int64
+	start    int64
+	log      *requestLog
+
+	polls [connections]unix.PollFd
+	// replies counts each connection's whole replies, and partial the bytes of its next.
+	replies, partial [connections]int
+	buffer           []byte
+}
+
+// startClient learns the size of a reply from the first, which must end with replyEnd.
+func startClient(address string, rate int, requests [][]byte, replyEnd string) (*requestLog, error) {
+	c := &client{requests: requests, log: newRequestLog(rate), buffer: make([]byte, 64<<10)}
+	c.arrivals = poissonArrivals(rand.New(rand.NewPCG(1, 0)), rate, false)
+	for i := range connections {
+		conn, err := dialWhenUp(address)
+		if err != nil {
+			return nil, err
+		}
+		c.replySize, err = exchange(conn, requests[0], replyEnd)
+		if err != nil {
+			return nil, err
+		}
+		fd, err := detach(conn)
+		if err != nil {
+			return nil, err
+		}
+		c.polls[i] = unix.PollFd{Fd: int32(fd), Events: unix.POLLIN}
+	}
+	go func() {
+		runtime.LockOSThread()
+		// The default slack of 50 µs would count as latency in every condition, and so flatter the ratios.
+		if err := unix.Prctl(unix.PR_SET_TIMERSLACK, 1, 0, 0, 0); err != nil {
+			log.Fatal(err)
+		}
+		// The name sets the thread apart in a trace.
+		if err := os.WriteFile("/proc/thread-self/comm", []byte("client"), 0); err != nil {
+			log.Fatal(err)
+		}
+		c.start = clock(unix.CLOCK_MONOTONIC)
+		c.run()
+		log.Fatalf("%s closed a connection", address)
+	}()
+	return c.log, nil
+}
+
+// detach takes a socket out of Go's poller, which would wake a thread for every reply.
+func detach(conn *net.TCPConn) (int, error) {
+	file, err := conn.File()
+	if err != nil {
+		return 0, err
+	}
+	fd, err := unix.Dup(int(file.Fd()))
+	if err != nil {
+		return 0, err
+	}
+	return fd, errors.Join(file.Close(), conn.Close(), unix.SetNonblock(fd, false))
+}
+
+func dialWhenUp(address string) (*net.TCPConn, error) {
+	deadline := time.Now().Add(5 * time.Minute)
+	for {
+		conn, err := net.Dial("tcp", address)
+		if err == nil {
+			return conn.(*net.TCPConn), nil
+		}
+		if time.Now().After(deadline) {
+			return nil, err
+		}
+		time.Sleep(50 * time.Millisecond)
+	}
+}
+
+// exchange returns the size of the reply.
+func exchange(conn net.Conn, request []byte, replyEnd string) (int, error) {
+	if err := conn.SetDeadline(time.Now().Add(time.Minute)); err != nil {
+		return 0, err
+	}
+	if _, err := conn.Write(request); err != nil {
+		return 0, err
+	}
+	var reply []byte
+	chunk := make([]byte, 64<<10)
+	for !bytes.HasSuffix(reply, []byte(replyEnd)) {
+		n, err := conn.Read(chunk)
+		if err != nil {
+			return 0, fmt.Errorf("after the reply %.100q: %w", reply, err)
+		}
+		reply = append(reply, chunk[:n]...)
+	}
+	return len(reply), nil
+}
+
+//go:nosplit
+func (c *client) planned(request int) int64 {
+	return c.start + int64(request/len(c.arrivals))*int64(cycle) + c.arrivals[request%len(c.arrivals)]
+}
+
+// run returns when a connection fails.
+//
+//go:nosplit
+func (c *client) run() {
+	entersyscall()
+	for sent, ok := 0, true; ok; {
+		wait := c.planned(sent) - clock(unix.CLOCK_MONOTONIC)
+		if wait <= 0 {
+			ok = c.send(sent)
+			sent++
+		}
+		ok = ok && c.receive(max(0, wait))
+	}
+	exitsyscall()
+}
+
+//go:nosplit
+func (c *client) send(number int) bool {
+	request := c.requests[number%len(c.requests)]
+	fd := uintptr(c.polls[number%connections].Fd)
+	n, _, _ := syscall.RawSyscall(unix.SYS_WRITE, fd, uintptr(unsafe.Pointer(&request[0])), uintptr(len(request)))
+	return int(n) == len(request)
+}
+
+// receive waits up to so many nanoseconds for replies, and logs those that are whole.
+//
+//go:nosplit
+func (c *client) receive(wait int64) bool {
+	timeout := unix.Timespec{Sec: wait / 1e9, Nsec: wait % 1e9}
+	ready, _, errno := syscall.RawSyscall6(
+		unix.SYS_PPOLL, uintptr(unsafe.Pointer(&c.polls[0])), connections, uintptr(unsafe.Pointer(&timeout)), 0, 0, 0)
+	if errno != 0 || ready == 0 {
+		return true
+	}
+	for i := range connections {
+		if c.polls[i].Revents == 0 {
+			continue
+		}
+		fd := uintptr(c.polls[i].Fd)
+		n, _, errno := syscall.RawSyscall(unix.SYS_READ, fd, uintptr(unsafe.Pointer(&c.buffer[0])), uintptr(len(c.buffer)))
+		if errno != 0 || n == 0 {
+			return false
+		}
+		now := clock(unix.CLOCK_MONOTONIC)
+		c.partial[i] += int(n)
+		for c.partial[i] >= c.replySize {
+			planned := c.planned(c.replies[i]*connections + i)
+			c.log.add(planned, now-planned)
+			c.partial[i] -= c.replySize
+			c.replies[i]++
+		}
+	}
+	return true
+}
