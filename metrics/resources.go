@@ -84,7 +84,8 @@ func resizeAsked(pod *corev1.Pod, statuses []corev1.ContainerStatus) bool {
 		}
 	}
 	// A resize of the pod's own resources shows here, once the kubelet has tried it.
-	return slices.ContainsFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool { return c.Type == corev1.PodResizeInProgress })
+	inProgress := func(c corev1.PodCondition) bool { return c.Type == corev1.PodResizeInProgress }
+	return slices.ContainsFunc(pod.Status.Conditions, inProgress)
 }
 
 // Classify sets the class, once the resources are read. A pod that borrows, and

@@ -122,7 +122,8 @@ func chooseLimits(s *metrics.Snapshot, config api.CPUSuppressSettings, state Sta
 		budget = max(budget, floor)
 	}
 	l.quota, l.quotaCause = budget, cause
-	if config.Method == api.MethodQuota || s.CPUSets.Obstacle != "" || budget == 0 && !apart && (!config.WholeCores || !s.Topology.SMT()) {
+	wanted := budget > 0 || apart || config.WholeCores && s.Topology.SMT()
+	if !wanted || config.Method == api.MethodQuota || s.CPUSets.Obstacle != "" {
 		return l
 	}
 

@@ -43,7 +43,8 @@ func protectTail(s *metrics.Snapshot, settings api.Settings, state State) (plan,
 	tail := state.tail.step(s, settings, usable)
 	state.tail = tail
 	claims := func(pod *metrics.PodSample, _ *metrics.Pins) []cgroup.Setting { return tail.settings(s, pod) }
-	p := plan{state: api.StateActive, reason: tail.describe(s, config, usable), newcomer: claims, resting: quick(s, settings, state)}
+	p := plan{state: api.StateActive, reason: tail.describe(s, config, usable), newcomer: claims}
+	p.resting = quick(s, settings, state)
 	if !p.resting {
 		for _, pod := range batchPods(s) {
 			p.settings = append(p.settings, claims(pod, nil)...)
@@ -56,11 +57,12 @@ func protectTail(s *metrics.Snapshot, settings api.Settings, state State) (plan,
 func usableSteps(s *metrics.Snapshot, settings api.Settings) [stepCount]bool {
 	cpu := settings.CPU
 	mayConfine := cpu.Suppress.Enabled && cpu.Suppress.WaitPercent < 100 && cpu.Suppress.Method != api.MethodQuota
+	canConfine := s.CPUSets.Obstacle == "" && len(s.Topology.Cores) > 1
 	alreadyApart := cpu.Suppress.WholeCores && s.Topology.SMT()
 	return [stepCount]bool{
 		idlePods:     cpu.QoS.Enabled && s.Layout.HasIdle && !idleMisleadsKubelet(s),
 		idleThreads:  cpu.QoS.Enabled && cpu.Tail.IdleThreads && s.Layout.HasThreadPolicies,
-		separateCPUs: cpu.Tail.SeparateCPUs && mayConfine && !alreadyApart && s.CPUSets.Obstacle == "" && len(s.Topology.Cores) > 1,
+		separateCPUs: cpu.Tail.SeparateCPUs && mayConfine && canConfine && !alreadyApart,
 	}
 }
 

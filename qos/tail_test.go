@@ -12,9 +12,9 @@ import (
 )
 
 // newTailNode has a service of 600m beside greedy batch work, on a kernel that has every control.
-func newTailNode(t *testing.T, cores, threads int) *node {
+func newTailNode(t *testing.T, cores int) *node {
 	t.Helper()
-	n := newNode(t, cores, threads)
+	n := newNode(t, cores, 1)
 	n.service = 600
 	n.snapshot.HasWakeups, n.snapshot.Layout.HasThreadPolicies = true, true
 	batch := &n.snapshot.Pods[1]
@@ -76,7 +76,7 @@ func (n *node) secondsWith(s step, total time.Duration) (seconds int) {
 
 func TestOnlyTheStepThatHelpsIsKept(t *testing.T) {
 	for cure := range stepCount {
-		n := newTailNode(t, 2, 1)
+		n := newTailNode(t, 2)
 		// This is far too little for the feedback controller's 20%.
 		n.curedBy(cure, 6)
 		n.run(25 * time.Second)
@@ -109,7 +109,7 @@ func TestNoStepWithoutEvidence(t *testing.T) {
 			}
 		},
 	} {
-		n := newTailNode(t, 2, 1)
+		n := newTailNode(t, 2)
 		n.alwaysLate(10)
 		arrange(n)
 		for range 30 {
@@ -123,7 +123,7 @@ func TestNoStepWithoutEvidence(t *testing.T) {
 }
 
 func TestCostlyStepTakesStrongerEvidence(t *testing.T) {
-	n := newTailNode(t, 2, 1)
+	n := newTailNode(t, 2)
 	n.curedBy(separateCPUs, 2)
 	if seconds := n.secondsWith(separateCPUs, 5*time.Minute); seconds > 0 {
 		t.Errorf("batch work lost CPUs for %d s", seconds)
@@ -131,7 +131,7 @@ func TestCostlyStepTakesStrongerEvidence(t *testing.T) {
 }
 
 func TestIdleThreadsStandInForIdlePods(t *testing.T) {
-	n := newTailNode(t, 2, 1)
+	n := newTailNode(t, 2)
 	n.snapshot.Pods[0].StatusFromCgroup = true
 	n.curedBy(idleThreads, 2)
 	n.run(10 * time.Second)
@@ -140,7 +140,7 @@ func TestIdleThreadsStandInForIdlePods(t *testing.T) {
 }
 
 func TestLatenessThatNothingCuresCostsBatchWorkLittle(t *testing.T) {
-	n := newTailNode(t, 2, 1)
+	n := newTailNode(t, 2)
 	n.alwaysLate(30)
 	if seconds := n.secondsWith(separateCPUs, time.Hour); seconds == 0 || seconds > 35 {
 		t.Errorf("separate CPUs were tried for %d s of an hour", seconds)
@@ -149,7 +149,7 @@ func TestLatenessThatNothingCuresCostsBatchWorkLittle(t *testing.T) {
 
 func TestStepIsHeldWhileNeededAndThenGivenBack(t *testing.T) {
 	for _, cure := range []step{idlePods, separateCPUs} {
-		n := newTailNode(t, 2, 1)
+		n := newTailNode(t, 2)
 		n.curedBy(cure, 10)
 		if seconds := n.secondsWith(cure, time.Hour); seconds < 3400 {
 			t.Errorf("%s was in force for only %d s of an hour", cure.rules().name, seconds)
@@ -161,7 +161,7 @@ func TestStepIsHeldWhileNeededAndThenGivenBack(t *testing.T) {
 }
 
 func TestStepOutlastsAPauseOfBatchWorkButNotItsEnd(t *testing.T) {
-	n := newTailNode(t, 2, 1)
+	n := newTailNode(t, 2)
 	n.curedBy(idlePods, 10)
 	n.run(10 * time.Second)
 	n.service = 2000
@@ -186,7 +186,7 @@ func TestSettingsAndKernelRuleStepsOut(t *testing.T) {
 		"method: quota":           {func(n *node) { n.settings.CPU.Suppress.Method = api.MethodQuota }, separateCPUs},
 		"a static CPU manager":    {func(n *node) { n.snapshot.CPUSets.Obstacle = "the policy is static" }, separateCPUs},
 	} {
-		n := newTailNode(t, 2, 1)
+		n := newTailNode(t, 2)
 		n.curedBy(c.out, 10)
 		n.run(25 * time.Second)
 		n.expectSteps("before "+name, c.out)
@@ -198,7 +198,7 @@ func TestSettingsAndKernelRuleStepsOut(t *testing.T) {
 }
 
 func TestSeparateCPUsFollowTheServicesLoad(t *testing.T) {
-	n := newTailNode(t, 8, 1)
+	n := newTailNode(t, 8)
 	n.curedBy(separateCPUs, 10)
 	n.run(25 * time.Second)
 	n.expectBatch(7000, 7000, "beside a service of 600m")
@@ -208,7 +208,7 @@ func TestSeparateCPUsFollowTheServicesLoad(t *testing.T) {
 }
 
 func TestIdleIsLiftedForAResizeAndWhenTheAgentStops(t *testing.T) {
-	n := newTailNode(t, 2, 1)
+	n := newTailNode(t, 2)
 	n.curedBy(idlePods, 10)
 	n.run(10 * time.Second)
 	if slices.Contains(n.decision.Parting(n.snapshot.Time).Hold, api.FeatureTailLatency) {
@@ -223,7 +223,7 @@ func TestIdleIsLiftedForAResizeAndWhenTheAgentStops(t *testing.T) {
 }
 
 func TestStepsOutliveARestartAndReachNewContainers(t *testing.T) {
-	n := newTailNode(t, 2, 1)
+	n := newTailNode(t, 2)
 	n.curedBy(idleThreads, 10)
 	n.run(20 * time.Second)
 	n.state = Resume(n.state.Kept(), nil)

@@ -21,8 +21,9 @@ type controls struct {
 	shortSlices, idlePod, idleThreads, separateCPUs bool
 }
 
-// bare shows what each control reaches on bare cgroups. There is no agent, and Kubernetes' daemons are stopped.
-func (b *bench) bare(ctx context.Context, c colocation) ([]result, error) {
+// bare shows what the main controls, or all, reach on bare cgroups.
+// There is no agent, and Kubernetes' daemons are stopped.
+func (b *bench) bare(ctx context.Context, c colocation, allControls bool) ([]result, error) {
 	progress("\nbare-%s", c.name)
 	// With no agent the node lends nothing, so the pod gets its limit by hand.
 	lent := c.lent
@@ -41,11 +42,14 @@ func (b *bench) bare(ctx context.Context, c colocation) ([]result, error) {
 	}
 	conditions := []condition{
 		{name: "alone", enter: with(controls{})},
-		{name: "lowest weight", enter: with(controls{}), batch: true, everyOther: true},
-		{name: "and short slices", enter: with(controls{shortSlices: true}), batch: true},
-		{name: "both and cpu.idle", enter: with(controls{shortSlices: true, idlePod: true}), batch: true},
-		{name: "both and SCHED_IDLE", enter: with(controls{shortSlices: true, idleThreads: true}), batch: true, everyOther: true},
-		{name: "both and separate CPUs", enter: with(controls{shortSlices: true, separateCPUs: true}), batch: true, everyOther: true},
+		{name: "slices", enter: with(controls{shortSlices: true}), batch: true},
+		{name: "slices, cpu.idle", enter: with(controls{shortSlices: true, idlePod: true}), batch: true},
+	}
+	if allControls {
+		conditions = append(conditions,
+			condition{name: "weight only", enter: with(controls{}), batch: true},
+			condition{name: "slices, SCHED_IDLE", enter: with(controls{shortSlices: true, idleThreads: true}), batch: true},
+			condition{name: "slices, separate CPUs", enter: with(controls{shortSlices: true, separateCPUs: true}), batch: true})
 	}
 	daemons := append(controlPlane(), "kubelet", "containerd")
 	if err := signalDaemons(daemons, syscall.SIGSTOP); err != nil {

@@ -140,7 +140,9 @@ func printOutcomes(job string, outcomes ...outcome) error {
 			work = fmt.Sprintf("%.2f %s/s", o.work/o.ran.Seconds(), unit)
 		}
 		stolen := overTurns(o, func(t turn) api.Percent { return t.stolen })
-		rows = append(rows, append(row, ratio, fmt.Sprintf("%.0fm", batchCPU(o)), work, nodeBusy(o).String(), fmt.Sprintf("%.1f%%", stolen), fmt.Sprint(o.retaken)))
+		row = append(row, ratio, batchCPU(o).String(), work)
+		row = append(row, nodeBusy(o).String(), fmt.Sprintf("%.1f%%", stolen), fmt.Sprint(o.retaken))
+		rows = append(rows, row)
 	}
 	return printTable(rows)
 }
@@ -241,14 +243,19 @@ func slowdownResult(name string, stock, headroom estimate, most float64) result 
 }
 
 func (c colocation) judge(found comparison) []result {
-	results := []result{slowdownResult(c.name, slowdown(found.stock, found.alone), slowdown(found.headroom, found.alone), c.maxSlowdown)}
+	stock, headroom := slowdown(found.stock, found.alone), slowdown(found.headroom, found.alone)
+	results := []result{slowdownResult(c.name, stock, headroom, c.maxSlowdown)}
 	if c.leastKept > 0 {
 		kept := found.kept()
-		results = append(results, result{c.name, "batch CPU / stock", "", kept.String(), ">= " + c.leastKept.String(), kept >= c.leastKept})
+		results = append(results, result{
+			c.name, "batch CPU / stock", "", kept.String(), ">= " + c.leastKept.String(), kept >= c.leastKept,
+		})
 	}
 	if c.leastBusy > 0 {
 		busy := nodeBusy(found.headroom)
-		results = append(results, result{c.name, "node busy", nodeBusy(found.stock).String(), busy.String(), ">= " + c.leastBusy.String(), busy >= c.leastBusy})
+		results = append(results, result{
+			c.name, "node busy", nodeBusy(found.stock).String(), busy.String(), ">= " + c.leastBusy.String(), busy >= c.leastBusy,
+		})
 	}
 	return results
 }

@@ -46,10 +46,16 @@ func (b *bench) emptyNode(ctx context.Context) error {
 }
 
 // footprint measures the chart's agent as its node fills.
-func (b *bench) footprint(ctx context.Context) ([]result, error) { return b.footprintUpTo(ctx, 250) }
+func (b *bench) footprint(ctx context.Context) ([]result, error) {
+	return b.measureFootprint(ctx, true)
+}
 
-// footprintUpTo takes 100 or 250.
-func (b *bench) footprintUpTo(ctx context.Context, mostPods int) (results []result, err error) {
+// shortFootprint takes only the CPU and memory beside 100 pods.
+func (b *bench) shortFootprint(ctx context.Context) ([]result, error) {
+	return b.measureFootprint(ctx, false)
+}
+
+func (b *bench) measureFootprint(ctx context.Context, whole bool) (results []result, err error) {
 	var p pair
 	add := func(name string, mostCPU api.Millicores, mostRSS api.Bytes, steady bool) func() error {
 		return func() error {
@@ -83,11 +89,14 @@ func (b *bench) footprintUpTo(ctx context.Context, mostPods int) (results []resu
 			return err
 		},
 		func() error {
+			if !whole {
+				return b.startAgent(ctx, everything)
+			}
 			start, err := b.firstEnforcement(ctx, p.batch)
 			results = append(results, delayResult("100 idle pods", "start to first enforcement", start, 2*time.Second))
 			return err
 		},
-		add("100 idle pods", 8, 45<<20, true),
+		add("100 idle pods", 8, 45<<20, whole),
 		func() error {
 			service := cluster.Workload{Name: "service", Class: api.ClassLatency, Request: b.cpu(1000), Limit: b.cpu(2000), Args: []string{fmt.Sprintf("-serve=%d", 2*b.scale)}}
 			pods, err := b.node.Start(ctx, service.Manifest(b.node))
@@ -98,7 +107,7 @@ func (b *bench) footprintUpTo(ctx context.Context, mostPods int) (results []resu
 		},
 		add("100 pods, two busy", 15, 0, false),
 	)
-	if err != nil || mostPods == 100 {
+	if err != nil || !whole {
 		return results, errors.Join(err, b.emptyNode(ctx))
 	}
 	err = inTurn(

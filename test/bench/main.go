@@ -17,11 +17,16 @@ import (
 	"github.com/headroom-dev/headroom/test/cluster"
 )
 
+const onlyUsage = `run only these cases, with commas between:
+servers, or one of its pairs, as in {redis,nginx,postgres}-{compile,xz,memory};
+redis-guaranteed, redis-besteffort, redis-lent, redis-shipper, burstable, guaranteed, besteffort;
+bare- or controls- before any of those pairs;
+ceiling, delays, burst, spinner, newnode, lending, choosing, nri;
+traces, shapes, throughput, jobs; footprint, footprint-100, synthetic, apiload, churn`
+
 func main() {
-	rounds := flag.Int("rounds", 5, "how long to measure: for each condition, so many windows of 10 s, or three times as many short turns")
-	only := flag.String("only", "", "run only these cases, with commas between: servers, or one of them, as in {redis,nginx,postgres}-{compile,xz,memory};\n"+
-		"redis-guaranteed, redis-besteffort, redis-lent, redis-shipper, burstable, guaranteed, besteffort, or bare- before any such pair;\n"+
-		"ceiling, delays, burst, spinner, newnode, lending, choosing, nri, traces, shapes, throughput, jobs, footprint, footprint-100, synthetic, apiload or churn")
+	rounds := flag.Int("rounds", 5, "measure so many windows of 10 s for each condition, or three times as many short turns")
+	only := flag.String("only", "", onlyUsage)
 	flag.Parse()
 	// client-go logs each request that is cancelled.
 	klog.SetLogger(klog.Logger{})
@@ -67,9 +72,11 @@ func run(ctx context.Context, isDemo bool, rounds int, only string) error {
 		all = append(all, benchmark{c.name, func(ctx context.Context) ([]result, error) { return b.colocate(ctx, c) }})
 	}
 	for _, c := range append(serverPairs(), otherPairs()...) {
-		all = append(all, benchmark{"bare-" + c.name, func(ctx context.Context) ([]result, error) { return b.bare(ctx, c) }})
+		all = append(all,
+			benchmark{"bare-" + c.name, func(ctx context.Context) ([]result, error) { return b.bare(ctx, c, false) }},
+			benchmark{"controls-" + c.name, func(ctx context.Context) ([]result, error) { return b.bare(ctx, c, true) }})
 	}
-	all = append(all, benchmark{"footprint-100", func(ctx context.Context) ([]result, error) { return b.footprintUpTo(ctx, 100) }})
+	all = append(all, benchmark{"footprint-100", b.shortFootprint})
 	if only != "" {
 		chosen = nil
 		for name := range strings.SplitSeq(only, ",") {

@@ -58,11 +58,11 @@ func TestAnAgentWritesOnlyItsOwnNodesObjects(t *testing.T) {
 func TestRecordsNeedTheClustersLeave(t *testing.T) {
 	on(t, "host", func(e *env) {
 		e.configure("")
-		e.mark(e.bestEffort)
+		e.mark(e.guaranteed)
 		e.Cleanup(func() {
 			e.kubectl("delete", "--ignore-not-found", "--namespace", cluster.Namespace, "clusterrolebinding/reader", "rolebinding/reader")
 		})
-		explain := "headroom explain pod " + e.bestEffort.Name + " --as reader"
+		explain := "headroom explain pod " + e.guaranteed.Name + " --as reader"
 		e.refuses(explain, "forbidden")
 		e.kubectl("create", "clusterrolebinding", "reader", "--clusterrole=headroom-view", "--user=reader")
 		e.says("headroom status --as reader", "host Enforcing")
