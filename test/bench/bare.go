@@ -47,6 +47,7 @@ func (b *bench) bare(ctx context.Context, c colocation, allControls bool) ([]res
 	}
 	if allControls {
 		conditions = append(conditions,
+			condition{name: "alone, slices", enter: with(controls{shortSlices: true})},
 			condition{name: "weight only", enter: with(controls{}), batch: true},
 			condition{name: "slices, SCHED_IDLE", enter: with(controls{shortSlices: true, idleThreads: true}), batch: true},
 			condition{name: "slices, separate CPUs", enter: with(controls{shortSlices: true, separateCPUs: true}), batch: true})

@@ -68,14 +68,16 @@ func otherPairs() []colocation {
 // comparison is a service under each condition.
 type comparison struct{ alone, aloneAgain, stock, headroom outcome }
 
-// compare needs a running agent. Only the pods' classes differ between its conditions.
+// compare needs a running agent. For the stock turns the pods lose their classes. That is work for the
+// kubelet and the agent which a real node does not have, so the service keeps its class while it is alone.
 func (b *bench) compare(ctx context.Context, p pair, rounds int) (c comparison, err error) {
+	mark := func(ctx context.Context) error { return b.mark(ctx, p, true) }
 	unmark := func(ctx context.Context) error { return b.mark(ctx, p, false) }
 	conditions := []condition{
-		{name: "alone", enter: unmark},
-		{name: "alone again", enter: unmark, everyOther: true},
-		{name: "stock", enter: unmark, batch: true, everyOther: true},
-		{name: "Headroom", enter: func(ctx context.Context) error { return b.mark(ctx, p, true) }, batch: true},
+		{name: "alone", enter: mark},
+		{name: "alone again", enter: mark, skips: 1},
+		{name: "stock", enter: unmark, batch: true, skips: 2},
+		{name: "Headroom", enter: mark, batch: true},
 	}
 	err = b.withIdleControlPlane(func() error {
 		if err := b.warmUp(ctx, p, conditions, len(conditions)-1); err != nil {

@@ -169,8 +169,8 @@ func (b *bench) mark(ctx context.Context, p pair, marked bool) error {
 	if err := b.awaitMarked(p, marked); err != nil {
 		return err
 	}
-	// The kubelet answers a changed pod with a sync, most of whose work comes 300 ms later.
-	time.Sleep(500 * time.Millisecond)
+	// The kubelet answers a changed pod with a sync, and the agent with Events and a report.
+	time.Sleep(1200 * time.Millisecond)
 	return nil
 }
 

@@ -29,8 +29,8 @@ type condition struct {
 	enter func(context.Context) error
 	// batch is whether batch work runs.
 	batch bool
-	// everyOther halves the turns of a condition whose figures need less precision.
-	everyOther bool
+	// skips is how many rounds it sits out after each turn, if its figures need less precision.
+	skips int
 }
 
 // roundPlan is what a round's turns have in common.
@@ -77,7 +77,7 @@ func (b *bench) takeTurns(ctx context.Context, p pair, conditions []condition, r
 	for round := range rounds {
 		this := roundPlan{number: round, length: shortestTurn + rand.N(longestTurn-shortestTurn), arrivals: rand.N(span)}
 		for _, i := range rand.Perm(len(conditions)) {
-			if conditions[i].everyOther && round%2 == 1 {
+			if round%(conditions[i].skips+1) != 0 {
 				continue
 			}
 			t, err := b.takeUndisturbedTurn(ctx, p, conditions[i], i, this, &outcomes[i])
