@@ -62,8 +62,13 @@ type evidence struct {
 // add takes in a pass, and reports whether that has completed a sample.
 func (e evidence) add(s *metrics.Snapshot, throttled map[types.UID]time.Time) (evidence, bool) {
 	pending := make(map[types.UID]metrics.Wakeups, len(e.pending))
+	// A step for a log shipper could slow the services that the operator has named.
+	onlyMarked := slices.ContainsFunc(s.Pods, markedAsService)
 	for i := range s.Pods {
 		pod := &s.Pods[i]
+		if onlyMarked && !markedAsService(*pod) {
+			continue
+		}
 		// A pod that runs into its own limit waits because of that.
 		if _, own := throttled[pod.Owner.UID]; own || pod.Batch() || pod.Self {
 			continue
@@ -94,6 +99,10 @@ func (e evidence) add(s *metrics.Snapshot, throttled map[types.UID]time.Time) (e
 	}
 	recent := e.samples[max(0, len(e.samples)-windowSamples+1):]
 	return evidence{samples: append(slices.Clone(recent), sample)}, true
+}
+
+func markedAsService(pod metrics.PodSample) bool {
+	return pod.Class == api.ClassLatency || pod.Pinnable()
 }
 
 func (e evidence) complete() bool { return len(e.samples) == windowSamples }

@@ -6,6 +6,8 @@ import (
 	"testing"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
+
 	"github.com/headroom-dev/headroom/api"
 	"github.com/headroom-dev/headroom/cgroup"
 	"github.com/headroom-dev/headroom/metrics"
@@ -120,6 +122,18 @@ func TestNoStepWithoutEvidence(t *testing.T) {
 			n.expectTailReason("the hypervisor withholds CPU")
 		}
 	}
+}
+
+func TestUnmarkedPodsCountOnlyWhereNoServiceIsMarked(t *testing.T) {
+	n := newTailNode(t, 2)
+	n.snapshot.Pods[0].Class = api.ClassNone
+	n.snapshot.Pods = append(n.snapshot.Pods, pod("redis", api.ClassLatency, corev1.PodQOSBurstable, 100))
+	n.curedBy(idlePods, 10)
+	n.run(10 * time.Second)
+	n.expectSteps("beside a marked service")
+	n.snapshot.Pods = n.snapshot.Pods[:2]
+	n.run(10 * time.Second)
+	n.expectSteps("with no marked service", idlePods)
 }
 
 func TestCostlyStepTakesStrongerEvidence(t *testing.T) {

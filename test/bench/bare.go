@@ -24,7 +24,7 @@ type controls struct {
 // bare shows what the main controls, or all, reach on bare cgroups.
 // There is no agent, and Kubernetes' daemons are stopped.
 func (b *bench) bare(ctx context.Context, c colocation, allControls bool) ([]result, error) {
-	progress("\nbare-%s", c.name)
+	progress("\n%s, on bare cgroups", c.name)
 	// With no agent the node lends nothing, so the pod gets its limit by hand.
 	lent := c.lent
 	c.lent = false

@@ -115,7 +115,9 @@ func printResults(results []result) error {
 	var err error
 	for _, r := range results {
 		verdict := "met"
-		if !r.met {
+		if r.target == "" {
+			verdict = ""
+		} else if !r.met {
 			verdict, err = "MISSED", errors.New("a target was missed")
 		}
 		rows = append(rows, []string{r.name, r.figure, r.stock, r.measured, r.target, verdict})
