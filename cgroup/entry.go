@@ -79,7 +79,7 @@ func (w *Writer) compare(e *entry, found string, plan Plan) (Record, bool) {
 		return Record{}, false
 	}
 	if !e.journaled && e.knob.ownChoice != nil && e.knob.ownChoice(found) {
-		e.seen, e.left, e.applied = false, found, e.setting.Value
+		e.applied = e.setting.Value
 		return Record{}, false
 	}
 	want := e.wanted(found)

@@ -65,10 +65,12 @@ type ladder struct {
 }
 
 // climb is for each new sample. It reports whether it has changed a step, after which earlier samples say nothing.
-func (l ladder) climb(now time.Time, e evidence, latePercent api.Percent, usable [stepCount]bool) (ladder, bool) {
-	seen := e.median()
+// A step can be taken on part of a window of samples, but is judged or given back only on a complete one.
+func (l ladder) climb(
+	now time.Time, seen latenessByPod, complete bool, latePercent api.Percent, usable [stepCount]bool,
+) (ladder, bool) {
 	if l.before != nil {
-		if !e.complete() {
+		if !complete {
 			return l, false
 		}
 		return l.judge(now, seen)
@@ -92,7 +94,7 @@ func (l ladder) climb(now time.Time, e evidence, latePercent api.Percent, usable
 	}
 	// Only going without a step shows whether it is still needed. The costliest goes first.
 	for s := stepCount - 1; s >= 0; s-- {
-		if r := &l.rungs[s]; r.on && r.held >= r.hold && e.complete() {
+		if r := &l.rungs[s]; r.on && r.held >= r.hold && complete {
 			r.on, r.held = false, 0
 			return l, true
 		}
