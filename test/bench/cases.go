@@ -12,7 +12,7 @@ servers, or one of its pairs, as in {redis,nginx,postgres}-{compile,xz,memory};
 redis-guaranteed, redis-besteffort, redis-lent, redis-shipper, burstable, guaranteed, besteffort;
 bare- or controls- before any of those pairs;
 ceiling, delays, burst, spinner, newnode, lending, choosing, nri;
-target{,-heavy,-peak,-redis,-quota,-busy}, trial, savings;
+target{,-moderate,-heavy,-peak,-redis,-quota,-busy,-link}, trial, savings;
 network, or network-{out,in}{,-50,-halved}, network-alone, network-long;
 disk, or disk-{direct,buffered,buffered-apart,read,postgres,alone}, which need the guest;
 traces, shapes, throughput, jobs; footprint, footprint-100, synthetic, apiload, churn`
@@ -40,7 +40,7 @@ func (b *bench) defaults() []benchmark {
 		{"ceiling", b.ceiling}, {"delays", b.delays}, {"burst", b.burst}, {"spinner", b.spinner},
 		{"newnode", b.newNode}, {"lending", lending}, {"choosing", choosing}, {"nri", b.nri},
 		{"traces", b.traces}, {"shapes", b.shapes}, {"throughput", b.throughput}, {"jobs", b.jobs},
-		{"trial", b.trial}, {"savings", b.savings},
+		{"target-link", b.targetOnLink}, {"trial", b.trial}, {"savings", b.savings},
 		{"footprint", b.footprint}, {"synthetic", b.synthetic}, {"apiload", b.apiLoad}, {"churn", b.churn},
 	})
 }

@@ -11,8 +11,25 @@ import (
 	"github.com/headroom-dev/headroom/test/cluster"
 )
 
-// loadFall divides the service's load, once its target has been judged.
-const loadFall = 10
+const (
+	// steeredWindows is how many windows of each round are judged against the target.
+	steeredWindows = 7
+	// loadFall divides the service's load after those.
+	loadFall = 10
+)
+
+// windowP99s are those of consecutive windows.
+type windowP99s []time.Duration
+
+func (all windowP99s) meeting(target time.Duration) int {
+	return len(slices.DeleteFunc(slices.Clone(all), func(p99 time.Duration) bool { return p99 > target }))
+}
+
+func (all windowP99s) mostlyMeet(target time.Duration) bool { return 100*all.meeting(target) >= 95*len(all) }
+
+func (all windowP99s) count(target time.Duration) string {
+	return fmt.Sprintf("%d of %d, worst %v", all.meeting(target), len(all), slices.Max(all).Round(10*time.Microsecond))
+}
 
 // targetAnnotation names the workload's histogram.
 func targetAnnotation(target time.Duration) string {
@@ -33,6 +50,7 @@ type targetCase struct {
 func targetCases() []targetCase {
 	return []targetCase{
 		// The harm falls with the load.
+		{"target-moderate", busyRedis(10_000)},
 		{"target-heavy", busyRedis(20_000)},
 		{"target-peak", busyRedis(40_000)},
 		// The harm comes from the batch pod's own limit, whatever the load.
@@ -82,7 +100,7 @@ func (b *bench) steer(ctx context.Context, name string, p pair) ([]result, error
 		return nil, err
 	}
 	time.Sleep(span)
-	steered, steeredCPU, err := b.windows(ctx, p, "target", 7*b.rounds)
+	steered, steeredCPU, err := b.windows(ctx, p, "target", steeredWindows*b.rounds)
 	if err != nil {
 		return nil, err
 	}
@@ -91,20 +109,14 @@ func (b *bench) steer(ctx context.Context, name string, p pair) ([]result, error
 	if err := cmp.Or(backErr, err); err != nil {
 		return nil, err
 	}
-	met := func(p99s []time.Duration) int {
-		return len(slices.DeleteFunc(slices.Clone(p99s), func(p99 time.Duration) bool { return p99 > target }))
-	}
-	count := func(p99s []time.Duration) string {
-		return fmt.Sprintf("%d of %d, worst %v", met(p99s), len(p99s), slices.Max(p99s).Round(10*time.Microsecond))
-	}
 	return []result{
-		{name, fmt.Sprintf("windows under %v, alone", target), "", count(alone), "", true},
-		{name, "the same with default controls", "", count(byDefault), "", true},
-		{name, "the same with the target", "", count(steered), ">= 95%", 100*met(steered) >= 95*len(steered)},
+		{name, fmt.Sprintf("windows under %v, alone", target), "", alone.count(target), "", true},
+		{name, "the same with default controls", "", byDefault.count(target), "", true},
+		{name, "the same with the target", "", steered.count(target), ">= 95%", steered.mostlyMeet(target)},
 		{name, "batch CPU, of the default's " + defaultCPU.String(), "", steeredCPU.String(), "", true},
 		{name, "load falls to batch CPU back at 90%", "", back.String(), "<= 1m", back <= time.Minute},
-		{name, "windows at the low load, with default controls", "", count(quietByDefault), "", true},
-		{name, "the same with the target", "", count(after), "", true},
+		{name, "windows at the low load, with default controls", "", quietByDefault.count(target), "", true},
+		{name, "the same with the target", "", after.count(target), "", true},
 		{name, "batch CPU then, of the default's " + quietCPU.String(), "", afterCPU.String(), "", true},
 	}, nil
 }
@@ -112,17 +124,17 @@ func (b *bench) steer(ctx context.Context, name string, p pair) ([]result, error
 // windows measures consecutive ones, and returns their p99s with batch work's mean CPU.
 func (b *bench) windows(
 	ctx context.Context, p pair, name string, count int,
-) (p99s []time.Duration, batch api.Millicores, err error) {
+) (all windowP99s, batch api.Millicores, err error) {
 	for i := range count {
 		w, err := retake(func() (window, error) { return b.takeWindow(ctx, p) })
 		if err != nil {
 			return nil, 0, err
 		}
 		progress("target %s %d/%d  %v", name, i+1, count, w)
-		p99s = append(p99s, w.p99)
+		all = append(all, w.p99)
 		batch += w.batch / api.Millicores(count)
 	}
-	return p99s, batch, nil
+	return all, batch, nil
 }
 
 // timeUntilBack cuts the service's load, and returns when five seconds of full batch CPU began.

@@ -164,7 +164,7 @@ func (p *Pod) P99(ctx context.Context) (time.Duration, error) { return p.latency
 
 // FirstP99 is the same over the service's first ten seconds. It fails until those are over.
 func (p *Pod) FirstP99(ctx context.Context) (time.Duration, error) {
-	return p.latency(ctx, "/p99?first=1")
+	return p.latency(ctx, "/first-p99")
 }
 
 // Control calls one of the workload's routes.

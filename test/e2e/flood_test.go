@@ -26,7 +26,7 @@ func (e *env) flood(pod *cluster.Pod, kind, target string) {
 
 // beside is how a service and a flood fare together.
 type beside struct {
-	median time.Duration
+	median, p95 time.Duration
 	// rate is the flood's bytes a second.
 	rate float64
 }
@@ -44,13 +44,15 @@ func (e *env) awaitBeside(service, batch *cluster.Pod, what string, good func(be
 		start := time.Now()
 		time.Sleep(3 * time.Second)
 		after, afterErr := batch.Moved(e.ctx)
-		got := beside{median: time.Hour, rate: (after - before) / time.Since(start).Seconds()}
+		got := beside{median: time.Hour, p95: time.Hour, rate: (after - before) / time.Since(start).Seconds()}
 		requests, err := service.Requests(e.ctx)
 		slices.SortFunc(requests, func(a, b cluster.Request) int { return int(a.Latency - b.Latency) })
 		if len(requests) > 0 {
 			got.median = requests[len(requests)/2].Latency
+			got.p95 = requests[len(requests)*95/100].Latency
 		}
-		e.Logf("%s? The service's median is %v, and the flood moves %.1f MiB/s", what, got.median, got.rate/mib)
+		e.Logf("%s? The service's median is %v and its p95 %v, and the flood moves %.1f MiB/s",
+			what, got.median, got.p95, got.rate/mib)
 		return errors.Join(drainErr, beforeErr, afterErr, err, unless(good(got), "not %s: %+v", what, got))
 	})
 }

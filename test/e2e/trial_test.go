@@ -1,7 +1,6 @@
 package e2e
 
 import (
-	"fmt"
 	"os"
 	"testing"
 
@@ -11,10 +10,6 @@ import (
 
 // unprotected lets batch work do harm that a trial or a target can find.
 const unprotected = "cpu: {qos: {enabled: false}, tail: {enabled: false}, suppress: {waitPercent: 100}}\n"
-
-func latencyTarget(target string) string {
-	return fmt.Sprintf("{metric: request_duration_seconds, port: 8080, percentile: p95, target: %s}", target)
-}
 
 // startRivals starts a service, and a batch pod that takes the CPUs from it.
 func (e *env) startRivals() (service, batch *cluster.Pod) {
@@ -47,24 +42,5 @@ func TestTrial(t *testing.T) {
 		e.says("kubectl get trials", "No resources found")
 		e.configure("mode: observe")
 		e.refuses("headroom trial pod "+service.Name, "mode is observe")
-	})
-}
-
-func TestLatencyTargets(t *testing.T) {
-	on(t, "host", func(e *env) {
-		service, batch := e.startRivals()
-		e.override(service, api.LatencyTargetKey, latencyTarget("10ms"))
-		e.awaitFeature(api.FeatureLatencyTarget, api.StateActive, "batch work is limited for default/"+service.Name)
-		e.awaitRecord(batch, "set", "about to miss its latency target")
-
-		// A request takes 2 ms of CPU, so nothing can meet this.
-		e.override(service, api.LatencyTargetKey, "")
-		e.awaitFeature(api.FeatureLatencyTarget, api.StateActive, "no pod has")
-		e.override(service, api.LatencyTargetKey, latencyTarget("1ms"))
-		e.awaitEvent(service.Name, "LatencyTargetIgnored", "even while batch work is idle or held down")
-		e.awaitFree(batch)
-
-		e.override(service, api.LatencyTargetKey, "{metric: absent_seconds, port: 8080, target: 1ms}")
-		e.awaitEvent(service.Name, "LatencyTargetIgnored", "has no series absent_seconds_bucket")
 	})
 }

@@ -33,12 +33,12 @@ func listen(mux *http.ServeMux, workers []*worker, sources []requestSource, s *s
 		list, _, _ := strings.Cut(rest, "\n")
 		return list, err
 	})
-	handle("GET /p99", "first", func(first int) (string, error) {
-		latencies := cycleLatencies(workers, first != 0)
-		if len(workers) == 0 {
-			latencies = recentLatencies(logsAmong(sources))
-		}
-		latency, err := p99(latencies)
+	handle("GET /p99", "", func(int) (string, error) {
+		latency, err := p99(recentLatencies(logsAmong(sources)))
+		return latency.String(), err
+	})
+	handle("GET /first-p99", "", func(int) (string, error) {
+		latency, err := p99(firstCycleLatencies(workers))
 		return latency.String(), err
 	})
 	handle("POST /requests", "", func(int) (string, error) { return drainAll(sources) })

@@ -71,14 +71,18 @@ func (l *requestLog) add(planned, latency int64) {
 	l.written.Add(1)
 }
 
-// recentLatencies are those of the requests that were due within the last cycle.
+// recentLatencies are those of the requests that ended within the last cycle.
 func recentLatencies(logs []*requestLog) (all []int64) {
 	since := clock(unix.CLOCK_MONOTONIC) - int64(cycle)
 	for _, l := range logs {
-		for _, entry := range l.entries {
-			if entry.planned >= since {
-				all = append(all, entry.latency)
+		size := int64(len(l.entries))
+		written := l.written.Load()
+		for i := written - 1; i >= max(0, written-size); i-- {
+			entry := l.entries[i%size]
+			if entry.planned+entry.latency < since {
+				break
 			}
+			all = append(all, entry.latency)
 		}
 	}
 	return all

@@ -22,9 +22,7 @@ type worker struct {
 	// arrivals are offsets into the cycle, in nanoseconds.
 	arrivals []int64
 	cost     int64
-	// latencies holds the latest latency of each arrival, from its planned time.
-	latencies []atomic.Int64
-	// first holds those of the first cycle.
+	// first holds the latency of each arrival in the first cycle, from its planned time.
 	first []atomic.Int64
 	log   *requestLog
 	// newStart, unless it is zero, is when the cycle is to count from.
@@ -38,7 +36,7 @@ func startService(threads, rate int, cost time.Duration, bursty bool) []*worker 
 		arrivals := poissonArrivals(rand.New(rand.NewPCG(1, uint64(i))), rate, bursty)
 		workers[i] = &worker{
 			arrivals: arrivals, cost: int64(cost), log: newRequestLog(rate),
-			latencies: make([]atomic.Int64, len(arrivals)), first: make([]atomic.Int64, len(arrivals)),
+			first: make([]atomic.Int64, len(arrivals)),
 		}
 		go func() {
 			runtime.LockOSThread()
@@ -91,7 +89,6 @@ func (w *worker) serve(start int64) {
 			burn()
 		}
 		latency := clock(unix.CLOCK_MONOTONIC) - planned
-		w.latencies[i].Store(latency)
 		w.first[i].CompareAndSwap(0, latency)
 		w.log.add(planned, latency)
 	}
@@ -105,15 +102,10 @@ func seek(workers []*worker, offset time.Duration) {
 	}
 }
 
-// cycleLatencies are those of the first cycle or the last.
-func cycleLatencies(workers []*worker, first bool) (all []int64) {
+func firstCycleLatencies(workers []*worker) (all []int64) {
 	for _, w := range workers {
-		latencies := w.latencies
-		if first {
-			latencies = w.first
-		}
-		for i := range latencies {
-			all = append(all, latencies[i].Load())
+		for i := range w.first {
+			all = append(all, w.first[i].Load())
 		}
 	}
 	return all
