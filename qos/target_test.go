@@ -123,6 +123,25 @@ func TestOnlyTheResourceThatHurtsStaysLimited(t *testing.T) {
 	}
 }
 
+// A link or a disk does no harm until it is full, and then delays every request.
+func TestATargetIsMetWhereHarmComesAllAtOnce(t *testing.T) {
+	for _, edge := range []plan.Rate{20 * mibs, 39.9 * mibs} {
+		s := newShop(t)
+		s.wants = 40 * mibs
+		s.slowShare = func() float64 {
+			if s.writer.DiskTraffic[0].Write.Bytes > edge {
+				return 1
+			}
+			return 0
+		}
+		s.run(10)
+		if met, batch := s.measure(90); met < 95 || batch < 2800 || s.limit() < edge/2 {
+			t.Errorf("with harm from %s, the target was met in %v of the windows, with %v and %s",
+				edge.MiB(), met, batch, s.limit().MiB())
+		}
+	}
+}
+
 func TestATargetThatNothingCanMeetDoesNotStarveBatchWork(t *testing.T) {
 	s := newShop(t)
 	s.slowShare = func() float64 { return 0.2 }

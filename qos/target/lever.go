@@ -21,8 +21,11 @@ type amounts [leverCount]float64
 
 const (
 	// A lever stays under belowEdge of the share at which the target was last in danger, for twice as long each time.
-	belowEdge                      = 0.7
-	firstEdgeHold, longestEdgeHold = 30 * time.Second, 5 * time.Minute
+	// Where growth has already cost a window, the hold is at least lateEdgeHold.
+	belowEdge                                    = 0.7
+	firstEdgeHold, lateEdgeHold, longestEdgeHold = 30 * time.Second, 5 * time.Minute, 10 * time.Minute
+	// Trouble within probation of lifting a limit is put down to that.
+	probation = 30 * time.Second
 	// On disks and the link, batch work keeps floorShareIO of its use, and at least these rates.
 	floorShareIO                    = 0.05
 	leastDiskRate, leastNetworkRate = plan.MiBPerSecond, 2 * plan.MbitPerSecond
@@ -62,28 +65,38 @@ type lever struct {
 	ceiling      float64
 	ceilingUntil time.Time
 	edgeHold     time.Duration
+	liftedAt     time.Time
 }
 
-func (l *lever) on() bool { return l.full > 0 }
+func (l *lever) on() bool { return l.full > 0 && l.share < 1 }
+
+func (l *lever) liftedWithin(span time.Duration, now time.Time) bool {
+	return l.share >= 1 && now.Sub(l.liftedAt) < span
+}
 
 func (l *lever) limit() float64 { return l.floor + l.share*(l.full-l.floor) }
 
 // engage sets the floor as the limit, if there is none yet and batch work uses enough for that to matter.
 func (l *lever) engage(use, floor float64) {
 	if !l.on() && use >= leastUseOverFloor*floor {
-		*l = lever{floor: floor, full: use, edgeHold: l.edgeHold}
+		*l = lever{floor: floor, full: use}
+	}
+}
+
+// rescale keeps the limit, and lets it grow as far as batch work has now been seen to go.
+func (l *lever) rescale(use float64) {
+	if use > l.full {
+		l.share *= (l.full - l.floor) / (use - l.floor)
+		l.full = use
 	}
 }
 
 // cut halves the share, and remembers where the trouble began.
-func (l *lever) cut(now time.Time) {
+func (l *lever) cut(now time.Time, leastHold time.Duration) {
 	const leastShare = 0.02
-	if !l.on() {
-		return
-	}
 	if !now.Before(l.ceilingUntil) {
 		// A cut within the hold does not prolong it, or noise alone would ratchet the limit down to its floor.
-		l.edgeHold = min(max(2*l.edgeHold, firstEdgeHold), longestEdgeHold)
+		l.edgeHold = min(max(2*l.edgeHold, leastHold), longestEdgeHold)
 		l.ceilingUntil = now.Add(l.edgeHold)
 	}
 	l.ceiling = belowEdge * l.share
@@ -102,9 +115,9 @@ func (l *lever) grow(step float64, now time.Time) bool {
 	if !l.on() || next <= l.share {
 		return false
 	}
-	l.share = next
-	if l.share >= 1 {
-		*l = lever{}
+	l.share = min(next, 1)
+	if !l.on() {
+		l.liftedAt = now
 	}
 	return true
 }

@@ -123,8 +123,10 @@ func (s *service) step(now time.Time, latency metrics.Latency, excused api.Perce
 		s.giveUp(now, use)
 	case s.state == plan.TargetTrying:
 		s.judgeTry(now)
+	case inDanger && s.grewLately(now):
+		s.takeBack(now, use)
 	case inDanger && s.limiting():
-		s.cutFurther(now, use, floor)
+		s.cutAll(now, use, floor)
 	case inDanger && !now.Before(s.restUntil):
 		s.try(now, use, floor)
 	case s.limiting():
@@ -177,20 +179,42 @@ func (s *service) judgeTry(now time.Time) {
 	}
 }
 
-func (s *service) cutFurther(now time.Time, use, floor amounts) {
-	before := s.levers
+// grewLately reports whether one lever's growth is the last thing that changed.
+func (s *service) grewLately(now time.Time) bool {
+	l := &s.levers[s.growing]
+	return s.grew && (l.on() || l.liftedWithin(probation, now))
+}
+
+// takeBack cuts the lever that grew. A disk or a link may do no harm until its limit is lifted, and then that returns.
+func (s *service) takeBack(now time.Time, use amounts) {
+	l := &s.levers[s.growing]
+	if !l.on() {
+		l.rescale(use[s.growing])
+	}
+	hold := firstEdgeHold
+	if s.usedSince(time.Time{}) > 1 {
+		hold = lateEdgeHold
+	}
+	l.cut(now, hold)
+	s.noteFurtherCut(now)
+}
+
+func (s *service) cutAll(now time.Time, use, floor amounts) {
 	for i := range s.levers {
-		if i == s.growing || !s.grew {
-			s.levers[i].cut(now)
+		if l := &s.levers[i]; l.on() {
+			l.cut(now, firstEdgeHold)
 		}
 	}
-	if !s.grew {
-		engage(&s.levers, use, floor)
-	}
-	hasShare := func(l lever) bool { return l.share > 0 }
-	if slices.ContainsFunc(before[:], hasShare) && !slices.ContainsFunc(s.levers[:], hasShare) {
+	engage(&s.levers, use, floor)
+	s.noteFurtherCut(now)
+}
+
+func (s *service) noteFurtherCut(now time.Time) {
+	aboveFloor := func(l lever) bool { return l.on() && l.share > 0 }
+	if s.flooredAt.IsZero() && !slices.ContainsFunc(s.levers[:], aboveFloor) {
 		s.flooredAt = now
 	}
+	s.state = plan.TargetHeld
 	s.helpedAt = now
 	s.noteCut(now)
 }
@@ -245,6 +269,10 @@ func (s *service) grow(now time.Time) {
 	recent := now.Add(-calmSeconds * time.Second)
 	hasFallen := s.load(recent) < fallenLoad*s.loadAtCut
 	if s.usedSince(recent) > calm && (!hasFallen || s.debt > 0) {
+		return
+	}
+	// The next lever waits until the lifting of this one has shown its effect.
+	if s.levers[s.growing].liftedWithin(settleTime+calmSeconds*time.Second, now) {
 		return
 	}
 	step := growthStep
