@@ -142,6 +142,44 @@ func TestATargetIsMetWhereHarmComesAllAtOnce(t *testing.T) {
 	}
 }
 
+// newCrowdedShop meets its target only while batch work is at its floor.
+func newCrowdedShop(t *testing.T) *shop {
+	t.Helper()
+	s := newShop(t)
+	s.rate = 10_000
+	s.slowShare = func() float64 { return 0.1 * float64(s.writer.CPU.Value) / 3000 }
+	return s
+}
+
+func TestAFloorThatHasHelpedOutlastsOneStall(t *testing.T) {
+	s := newCrowdedShop(t)
+	usual := s.slowShare
+	s.run(60)
+	s.slowShare = func() float64 { return 0.2 }
+	s.run(1)
+	s.slowShare = usual
+	s.run(15)
+	s.expectFeature(api.FeatureLatencyTarget, api.StateActive, "batch work is limited for ")
+
+	s.slowShare = func() float64 { return 0.2 }
+	s.run(45)
+	s.expectFeature(api.FeatureLatencyTarget, api.StateActive, "not because of batch work")
+	s.expectNone(s.writer.Cgroup, plan.KnobQuota)
+}
+
+func TestStealTimeDoesNotSpoilATry(t *testing.T) {
+	s := newCrowdedShop(t)
+	usual := s.slowShare
+	s.run(3)
+	s.Stolen = metrics.Some[api.Percent](10)
+	s.slowShare = func() float64 { return 0.15 }
+	s.run(2)
+	s.Stolen = metrics.Some[api.Percent](0)
+	s.slowShare = usual
+	s.run(15)
+	s.expectFeature(api.FeatureLatencyTarget, api.StateActive, "batch work is limited for ")
+}
+
 func TestATargetThatNothingCanMeetDoesNotStarveBatchWork(t *testing.T) {
 	s := newShop(t)
 	s.slowShare = func() float64 { return 0.2 }

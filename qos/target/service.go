@@ -28,6 +28,8 @@ const (
 	leastDebt = 3
 	// A cut takes settleTime to show in the readings.
 	settleTime = 2 * time.Second
+	// One stall spoils every window that holds it. So limits that have helped stay until none has been met for patience.
+	patience = 3 * window
 
 	// Limits grow by growthStep of batch work's use each second. Once the service's load is under fallenLoad of what
 	// it was at the last cut, what was learned no longer holds, and they grow by fastStep.
@@ -42,6 +44,8 @@ type reading struct {
 	at        time.Time
 	span      time.Duration
 	histogram metrics.Histogram
+	// excused is how many of the slow requests the hypervisor can explain.
+	excused float64
 }
 
 // service steers batch work for one target.
@@ -62,6 +66,8 @@ type service struct {
 	loadAtCut        float64
 	reason           plan.Reason
 	helpedAt         time.Time
+	// metAt is when a window last met the target.
+	metAt time.Time
 
 	rest      time.Duration
 	restUntil time.Time
@@ -82,13 +88,19 @@ func (s *service) allowance(requests float64) float64 {
 	return requests * float64(100-s.target.Percentile) / 100
 }
 
-// usedSince is the part of the allowance that the slow requests since a time have taken.
+// usedSince is the part of the allowance that the slow requests since a time have taken, unless they are excused.
 func (s *service) usedSince(t time.Time) float64 {
-	h, _ := s.since(t)
-	if h.Count() == 0 {
+	var slow, requests float64
+	for _, r := range s.readings {
+		if r.at.After(t) {
+			slow += max(0, r.histogram.Over(s.target.Target)-r.excused)
+			requests += r.histogram.Count()
+		}
+	}
+	if requests == 0 {
 		return 0
 	}
-	return h.Over(s.target.Target) / s.allowance(h.Count())
+	return slow / s.allowance(requests)
 }
 
 // load is in requests a second.
@@ -101,17 +113,21 @@ func (s *service) limiting() bool {
 	return slices.ContainsFunc(s.levers[:], func(l lever) bool { return l.on() })
 }
 
-// step takes a second's reading. excused is the share of the requests that the hypervisor may have slowed.
-func (s *service) step(now time.Time, latency metrics.Latency, excused api.Percent, use, floor amounts) {
+// step takes a second's reading. excusedShare is that of the requests which the hypervisor may have slowed.
+func (s *service) step(now time.Time, latency metrics.Latency, excusedShare api.Percent, use, floor amounts) {
 	s.readings = slices.DeleteFunc(s.readings, func(r reading) bool { return now.Sub(r.at) >= window })
 	if latency.Span == 0 {
 		return
 	}
 	h := latency.Histogram
-	s.readings = append(s.readings, reading{now, latency.Span, h})
+	excused := h.Count() * float64(excusedShare) / 100
+	s.readings = append(s.readings, reading{now, latency.Span, h, excused})
 	limit := max(leastDebt, debtLimit*s.allowance(s.load(time.Time{})*window.Seconds()))
-	allowed := aim*s.allowance(h.Count()) + h.Count()*float64(excused)/100
+	allowed := aim*s.allowance(h.Count()) + excused
 	s.debt = min(max(0, s.debt+h.Over(s.target.Target)-allowed), limit)
+	if s.usedSince(time.Time{}) <= 1 {
+		s.metAt = now
+	}
 	if now.Sub(s.cutAt) < settleTime {
 		s.debt = 0
 		return
@@ -139,7 +155,8 @@ func (s *service) step(now time.Time, latency metrics.Latency, excused api.Perce
 // watch names the state while batch work has no limit.
 func (s *service) watch(now time.Time, use, floor amounts) {
 	h, _ := s.since(time.Time{})
-	missed := s.usedSince(time.Time{}) > 1 && h.Over(s.target.Target) >= leastDebt
+	slow := h.Over(s.target.Target)
+	missed := slow > s.allowance(h.Count()) && slow >= leastDebt
 	var levers [leverCount]lever
 	engage(&levers, use, floor)
 	switch {
@@ -175,6 +192,7 @@ func (s *service) judgeTry(now time.Time) {
 	if now.Sub(settled) >= calmSeconds*time.Second && s.usedSince(settled) <= 1 {
 		s.state = plan.TargetHeld
 		s.helpedAt = now
+		s.metAt = now
 		s.rest = 0
 	}
 }
@@ -236,7 +254,10 @@ func (s *service) noteCut(now time.Time) {
 }
 
 func (s *service) missesAtFloor(now time.Time) bool {
-	return !s.flooredAt.IsZero() && now.Sub(s.flooredAt) >= window && s.usedSince(s.flooredAt.Add(settleTime)) > 1
+	if s.flooredAt.IsZero() || now.Sub(s.flooredAt) < window || s.usedSince(s.flooredAt.Add(settleTime)) <= 1 {
+		return false
+	}
+	return s.state == plan.TargetTrying || now.Sub(s.metAt) >= patience
 }
 
 // giveUp lifts limits that do not bring the pod within its target.
