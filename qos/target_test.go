@@ -89,6 +89,19 @@ func TestATargetIsMetAndBatchWorkGetsItsCPUBack(t *testing.T) {
 	s.expectNone(s.writer.Cgroup, plan.KnobQuota)
 }
 
+func TestBatchWorkIsIdleOnlyWhileATargetLimitsItsCPU(t *testing.T) {
+	s := newShop(t)
+	s.Kernel.CgroupFiles.Insert("cpu.idle")
+	s.Kernel.SchedStats = true
+	s.run(60)
+	if len(s.claims(s.writer.Cgroup, plan.KnobIdle)) != 1 {
+		t.Error("batch work is limited, and not idle")
+	}
+	s.rate = 100
+	s.run(30)
+	s.expectNone(s.writer.Cgroup, plan.KnobIdle)
+}
+
 func TestAStallAfterTheLoadFallsDoesNotKeepBatchWorkDown(t *testing.T) {
 	s := newShop(t)
 	s.run(900)

@@ -36,8 +36,6 @@ const (
 	growthStep, fastStep, fallenLoad = 0.04, 0.1, 0.7
 	// After a cut that was no use, the next is not tried for firstRest, and for twice as long each time.
 	firstRest, longestRest = time.Minute, time.Hour
-	// idleMemory is how long after a useful cut batch pods keep cpu.idle, which costs them nothing.
-	idleMemory = 30 * time.Minute
 )
 
 type reading struct {
@@ -65,7 +63,6 @@ type service struct {
 	cutAt, flooredAt time.Time
 	loadAtCut        float64
 	reason           plan.Reason
-	helpedAt         time.Time
 	// metAt is when a window last met the target.
 	metAt time.Time
 
@@ -191,7 +188,6 @@ func (s *service) judgeTry(now time.Time) {
 	settled := s.cutAt.Add(settleTime)
 	if now.Sub(settled) >= calmSeconds*time.Second && s.usedSince(settled) <= 1 {
 		s.state = plan.TargetHeld
-		s.helpedAt = now
 		s.metAt = now
 		s.rest = 0
 	}
@@ -233,7 +229,6 @@ func (s *service) noteFurtherCut(now time.Time) {
 		s.flooredAt = now
 	}
 	s.state = plan.TargetHeld
-	s.helpedAt = now
 	s.noteCut(now)
 }
 
@@ -281,7 +276,6 @@ func (s *service) abandon(now time.Time) {
 	s.levers = [leverCount]lever{}
 	s.flooredAt = time.Time{}
 	s.debt = 0
-	s.helpedAt = time.Time{}
 	s.rest = min(max(2*s.rest, firstRest), longestRest)
 	s.restUntil = now.Add(s.rest)
 }

@@ -5,7 +5,6 @@ package target
 import (
 	"fmt"
 	"slices"
-	"time"
 
 	"k8s.io/apimachinery/pkg/types"
 
@@ -23,7 +22,6 @@ type Policy struct {
 	// InTrial reports whether a trial runs. Its turns would be mistaken for the effects of the limits.
 	InTrial  func() bool
 	services map[types.UID]*service
-	now      time.Time
 }
 
 // Reset lifts every limit.
@@ -69,10 +67,11 @@ func (p *Policy) tightest(resource int) (limit float64, reason plan.Reason) {
 	return limit, reason
 }
 
-// WantsIdle reports whether batch pods should have cpu.idle, and why.
+// WantsIdle reports whether batch pods should have cpu.idle, and why. It ends with the limit: while batch work
+// is free to fill every CPU, cpu.idle can make a server slower.
 func (p *Policy) WantsIdle() (plan.Reason, bool) {
 	for _, s := range p.services {
-		if s.limiting() || p.now.Sub(s.helpedAt) < idleMemory {
+		if s.levers[cpu].on() {
 			return plan.Reason{Rule: "batch work has put a latency target in danger"}, true
 		}
 	}
@@ -90,7 +89,6 @@ func (p *Policy) States() map[types.UID]plan.TargetState {
 
 // Decide steps each target's controller once a second.
 func (p *Policy) Decide(in *policy.Input) policy.Result {
-	p.now = in.Time
 	result := policy.Result{State: api.StateActive, Reason: "no pod has a latency target"}
 	var services map[types.UID]*service
 	var listed []*service
