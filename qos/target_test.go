@@ -193,6 +193,24 @@ func TestStealTimeDoesNotSpoilATry(t *testing.T) {
 	s.expectFeature(api.FeatureLatencyTarget, api.StateActive, "batch work is limited for ")
 }
 
+func TestATrickleOfStealTimeExcusesNothing(t *testing.T) {
+	s := newShop(t)
+	s.Stolen = metrics.Some[api.Percent](0.5)
+	if met, _ := s.measure(60); met < 95 {
+		t.Errorf("the target was met in %v of the windows", met)
+	}
+}
+
+func TestSteadyStealTimeDoesNotStarveBatchWork(t *testing.T) {
+	s := newShop(t)
+	s.run(5)
+	s.Stolen = metrics.Some[api.Percent](5)
+	s.slowShare = func() float64 { return 0.05 }
+	if _, batch := s.measure(60); batch < 2800 {
+		t.Errorf("batch work got %v", batch)
+	}
+}
+
 func TestATargetThatNothingCanMeetDoesNotStarveBatchWork(t *testing.T) {
 	s := newShop(t)
 	s.slowShare = func() float64 { return 0.2 }

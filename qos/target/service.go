@@ -16,7 +16,7 @@ const (
 	// Slow requests beyond aim build up a debt, and batch work is cut once that is debtLimit of a window's allowance.
 	// So the cut comes before the window has missed the target.
 	aim, debtLimit = 0.6, 0.25
-	// Limits grow while the last calmSeconds are under calm.
+	// Limits grow while there is no debt, and the last calmSeconds are under calm.
 	calm = 0.5
 )
 
@@ -38,22 +38,15 @@ const (
 	firstRest, longestRest = time.Minute, time.Hour
 )
 
-type reading struct {
-	at        time.Time
-	span      time.Duration
-	histogram metrics.Histogram
-	// excused is how many of the slow requests the hypervisor can explain.
-	excused float64
-}
-
 // service steers batch work for one target.
 type service struct {
 	name   string
 	target *api.LatencyTarget
 	// readings covers the last window.
 	readings []reading
-	debt     float64
-	state    plan.TargetState
+	// debt is a part of its limit, so that it keeps its weight when the load changes.
+	debt  float64
+	state plan.TargetState
 
 	levers [leverCount]lever
 	// growing is the lever whose turn it is. One grows at a time, so that trouble shows which resource it comes from.
@@ -70,42 +63,6 @@ type service struct {
 	restUntil time.Time
 }
 
-// since sums the readings that ended after a time.
-func (s *service) since(t time.Time) (sum metrics.Histogram, span time.Duration) {
-	for _, r := range s.readings {
-		if r.at.After(t) {
-			sum = sum.Plus(r.histogram)
-			span += r.span
-		}
-	}
-	return sum, span
-}
-
-func (s *service) allowance(requests float64) float64 {
-	return requests * float64(100-s.target.Percentile) / 100
-}
-
-// usedSince is the part of the allowance that the slow requests since a time have taken, unless they are excused.
-func (s *service) usedSince(t time.Time) float64 {
-	var slow, requests float64
-	for _, r := range s.readings {
-		if r.at.After(t) {
-			slow += max(0, r.histogram.Over(s.target.Target)-r.excused)
-			requests += r.histogram.Count()
-		}
-	}
-	if requests == 0 {
-		return 0
-	}
-	return slow / s.allowance(requests)
-}
-
-// load is in requests a second.
-func (s *service) load(since time.Time) float64 {
-	h, span := s.since(since)
-	return h.Count() / max(1, span.Seconds())
-}
-
 func (s *service) limiting() bool {
 	return slices.ContainsFunc(s.levers[:], func(l lever) bool { return l.on() })
 }
@@ -116,21 +73,13 @@ func (s *service) step(now time.Time, latency metrics.Latency, excusedShare api.
 	if latency.Span == 0 {
 		return
 	}
-	h := latency.Histogram
-	excused := h.Count() * float64(excusedShare) / 100
-	s.readings = append(s.readings, reading{now, latency.Span, h, excused})
-	limit := max(leastDebt, debtLimit*s.allowance(s.load(time.Time{})*window.Seconds()))
-	allowed := aim*s.allowance(h.Count()) + excused
-	s.debt = min(max(0, s.debt+h.Over(s.target.Target)-allowed), limit)
-	if s.usedSince(time.Time{}) <= 1 {
-		s.metAt = now
-	}
+	s.record(now, latency, excusedShare)
 	if now.Sub(s.cutAt) < settleTime {
 		s.debt = 0
 		return
 	}
 
-	inDanger := s.debt >= limit
+	inDanger := s.debt >= 1
 	switch {
 	case s.limiting() && s.missesAtFloor(now):
 		s.giveUp(now, use)
@@ -283,7 +232,13 @@ func (s *service) abandon(now time.Time) {
 func (s *service) grow(now time.Time) {
 	recent := now.Add(-calmSeconds * time.Second)
 	hasFallen := s.load(recent) < fallenLoad*s.loadAtCut
-	if s.usedSince(recent) > calm && (!hasFallen || s.debt > 0) {
+	isCalm := s.usedSince(recent) <= calm
+	hasNoDebt := s.debt == 0
+	mayGrow := isCalm && hasNoDebt
+	if hasFallen {
+		mayGrow = isCalm || hasNoDebt
+	}
+	if !mayGrow {
 		return
 	}
 	// The next lever waits until the lifting of this one has shown its effect.

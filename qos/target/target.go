@@ -153,9 +153,19 @@ func (p *Policy) follow(in *policy.Input, pod *metrics.PodSample, readable bool)
 		s.abandon(in.Time)
 	case in.Full && !p.InTrial():
 		use := batchUse(in)
-		s.step(in.Time, in.Latencies[pod.Owner.UID], policy.StealFactor*in.Stolen.Value, use, floors(in.CPU.Floor, use))
+		s.step(in.Time, in.Latencies[pod.Owner.UID], slowedBySteal(in.Stolen.Value), use, floors(in.CPU.Floor, use))
 	}
 	return s
+}
+
+// slowedBySteal is the share of a second's requests that the hypervisor may have slowed.
+func slowedBySteal(stolen api.Percent) api.Percent {
+	// The kernel counts steal time in ticks of 10 ms. One of those is mostly the sum of many harmless delays.
+	const leastStolen = 1
+	if stolen < leastStolen {
+		return 0
+	}
+	return policy.StealFactor * stolen
 }
 
 func describe(services []*service) string {

@@ -1,0 +1,65 @@
+package target
+
+import (
+	"time"
+
+	"github.com/headroom-dev/headroom/api"
+	"github.com/headroom-dev/headroom/metrics"
+)
+
+type reading struct {
+	at        time.Time
+	span      time.Duration
+	histogram metrics.Histogram
+	// excused is how many of the slow requests the hypervisor can explain.
+	excused float64
+}
+
+// record adds a reading to the window, and its slow requests to the debt.
+func (s *service) record(now time.Time, latency metrics.Latency, excusedShare api.Percent) {
+	h := latency.Histogram
+	excused := h.Count() * float64(excusedShare) / 100
+	s.readings = append(s.readings, reading{now, latency.Span, h, excused})
+	limit := max(leastDebt, debtLimit*s.allowance(s.load(time.Time{})*window.Seconds()))
+	excess := max(0, h.Over(s.target.Target)-excused) - aim*s.allowance(h.Count())
+	s.debt = min(max(0, s.debt+excess/limit), 1)
+	if s.usedSince(time.Time{}) <= 1 {
+		s.metAt = now
+	}
+}
+
+// since sums the readings that ended after a time.
+func (s *service) since(t time.Time) (sum metrics.Histogram, span time.Duration) {
+	for _, r := range s.readings {
+		if r.at.After(t) {
+			sum = sum.Plus(r.histogram)
+			span += r.span
+		}
+	}
+	return sum, span
+}
+
+func (s *service) allowance(requests float64) float64 {
+	return requests * float64(100-s.target.Percentile) / 100
+}
+
+// usedSince is the part of the allowance that the slow requests since a time have taken, unless they are excused.
+func (s *service) usedSince(t time.Time) float64 {
+	var slow, requests float64
+	for _, r := range s.readings {
+		if r.at.After(t) {
+			slow += max(0, r.histogram.Over(s.target.Target)-r.excused)
+			requests += r.histogram.Count()
+		}
+	}
+	if requests == 0 {
+		return 0
+	}
+	return slow / s.allowance(requests)
+}
+
+// load is in requests a second.
+func (s *service) load(since time.Time) float64 {
+	h, span := s.since(since)
+	return h.Count() / max(1, span.Seconds())
+}
