@@ -202,12 +202,15 @@ func TestATrickleOfStealTimeExcusesNothing(t *testing.T) {
 }
 
 func TestSteadyStealTimeDoesNotStarveBatchWork(t *testing.T) {
-	s := newShop(t)
-	s.run(5)
-	s.Stolen = metrics.Some[api.Percent](5)
-	s.slowShare = func() float64 { return 0.05 }
-	if _, batch := s.measure(60); batch < 2800 {
-		t.Errorf("batch work got %v", batch)
+	// Steal time explains all of the slow requests, or just enough of them.
+	for _, slowShare := range []float64{0.05, 0.108} {
+		s := newCrowdedShop(t)
+		s.run(10)
+		s.Stolen = metrics.Some[api.Percent](5)
+		s.slowShare = func() float64 { return slowShare }
+		if _, batch := s.measure(180); batch < 2600 {
+			t.Errorf("with %g of the requests slow, batch work got %v", slowShare, batch)
+		}
 	}
 }
 

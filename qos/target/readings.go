@@ -23,7 +23,7 @@ func (s *service) record(now time.Time, latency metrics.Latency, excusedShare ap
 	limit := max(leastDebt, debtLimit*s.allowance(s.load(time.Time{})*window.Seconds()))
 	excess := max(0, h.Over(s.target.Target)-excused) - aim*s.allowance(h.Count())
 	s.debt = min(max(0, s.debt+excess/limit), 1)
-	if s.usedSince(time.Time{}) <= 1 {
+	if !s.missed() {
 		s.metAt = now
 	}
 }
@@ -41,6 +41,13 @@ func (s *service) since(t time.Time) (sum metrics.Histogram, span time.Duration)
 
 func (s *service) allowance(requests float64) float64 {
 	return requests * float64(100-s.target.Percentile) / 100
+}
+
+// missed reports whether the last window missed the target, with or without an excuse.
+func (s *service) missed() bool {
+	h, _ := s.since(time.Time{})
+	slow := h.Over(s.target.Target)
+	return slow > s.allowance(h.Count()) && slow >= leastDebt
 }
 
 // usedSince is the part of the allowance that the slow requests since a time have taken, unless they are excused.

@@ -100,13 +100,10 @@ func (s *service) step(now time.Time, latency metrics.Latency, excusedShare api.
 
 // watch names the state while batch work has no limit.
 func (s *service) watch(now time.Time, use, floor amounts) {
-	h, _ := s.since(time.Time{})
-	slow := h.Over(s.target.Target)
-	missed := slow > s.allowance(h.Count()) && slow >= leastDebt
 	var levers [leverCount]lever
 	engage(&levers, use, floor)
 	switch {
-	case !missed:
+	case !s.missed():
 		s.state = plan.TargetMet
 	case levers == [leverCount]lever{}:
 		s.state = plan.TargetNotBatch
@@ -198,10 +195,14 @@ func (s *service) noteCut(now time.Time) {
 }
 
 func (s *service) missesAtFloor(now time.Time) bool {
-	if s.flooredAt.IsZero() || now.Sub(s.flooredAt) < window || s.usedSince(s.flooredAt.Add(settleTime)) <= 1 {
+	if s.flooredAt.IsZero() || now.Sub(s.flooredAt) < window {
 		return false
 	}
-	return s.state == plan.TargetTrying || now.Sub(s.metAt) >= patience
+	if s.state == plan.TargetTrying {
+		return s.usedSince(s.flooredAt.Add(settleTime)) > 1
+	}
+	// Steal time is no excuse here, or a busy hypervisor would keep batch work at its floor.
+	return now.Sub(s.metAt) >= patience
 }
 
 // giveUp lifts limits that do not bring the pod within its target.
