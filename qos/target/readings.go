@@ -23,9 +23,6 @@ func (s *service) record(now time.Time, latency metrics.Latency, excusedShare ap
 	limit := max(leastDebt, debtLimit*s.allowance(s.load(time.Time{})*window.Seconds()))
 	excess := max(0, h.Over(s.target.Target)-excused) - aim*s.allowance(h.Count())
 	s.debt = min(max(0, s.debt+excess/limit), 1)
-	if !s.missed() {
-		s.metAt = now
-	}
 }
 
 // since sums the readings that ended after a time.

@@ -28,7 +28,7 @@ const (
 	leastDebt = 3
 	// A cut takes settleTime to show in the readings.
 	settleTime = 2 * time.Second
-	// One stall spoils every window that holds it. So limits that have helped stay until none has been met for patience.
+	// One stall spoils every window that holds it. So limits that have helped get patience to meet the target.
 	patience = 3 * window
 
 	// Limits grow by growthStep of batch work's use each second. Once the service's load is under fallenLoad of what
@@ -56,7 +56,7 @@ type service struct {
 	cutAt, flooredAt time.Time
 	loadAtCut        float64
 	reason           plan.Reason
-	// metAt is when a window last met the target.
+	// metAt is when the limits last met the target.
 	metAt time.Time
 
 	rest      time.Duration
@@ -74,6 +74,10 @@ func (s *service) step(now time.Time, latency metrics.Latency, excusedShare api.
 		return
 	}
 	s.record(now, latency, excusedShare)
+	if s.state == plan.TargetHeld && !s.missed() {
+		s.metAt = now
+		s.rest = 0
+	}
 	if now.Sub(s.cutAt) < settleTime {
 		s.debt = 0
 		return
@@ -135,7 +139,6 @@ func (s *service) judgeTry(now time.Time) {
 	if now.Sub(settled) >= calmSeconds*time.Second && s.usedSince(settled) <= 1 {
 		s.state = plan.TargetHeld
 		s.metAt = now
-		s.rest = 0
 	}
 }
 

@@ -25,7 +25,9 @@ func (all windowP99s) meeting(target time.Duration) int {
 	return len(slices.DeleteFunc(slices.Clone(all), func(p99 time.Duration) bool { return p99 > target }))
 }
 
-func (all windowP99s) mostlyMeet(target time.Duration) bool { return 100*all.meeting(target) >= 95*len(all) }
+func (all windowP99s) mostlyMeet(target time.Duration) bool {
+	return 100*all.meeting(target) >= 95*len(all)
+}
 
 func (all windowP99s) count(target time.Duration) string {
 	return fmt.Sprintf("%d of %d, worst %v", all.meeting(target), len(all), slices.Max(all).Round(10*time.Microsecond))
@@ -53,7 +55,7 @@ func targetCases() []targetCase {
 		{"target-moderate", busyRedis(10_000)},
 		{"target-heavy", busyRedis(20_000)},
 		{"target-peak", busyRedis(40_000)},
-		// The harm comes from the batch pod's own limit, whatever the load.
+		// The harm comes from the renewal of the batch pod's own quota.
 		{"target-redis", besideBorrower("redis")},
 		{"target-quota", besideBorrower(lightService)},
 		// The default controls leave little harm.
