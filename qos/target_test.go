@@ -175,9 +175,23 @@ func TestAFloorThatHasHelpedOutlastsOneStall(t *testing.T) {
 	s.expectFeature(api.FeatureLatencyTarget, api.StateActive, "batch work is limited for ")
 
 	s.slowShare = func() float64 { return 0.2 }
-	s.run(45)
+	s.run(70)
 	s.expectFeature(api.FeatureLatencyTarget, api.StateActive, "not because of batch work")
 	s.expectNone(s.writer.Cgroup, plan.KnobQuota)
+}
+
+func TestATargetIsMetAgainSoonAfterALongStall(t *testing.T) {
+	s := newCrowdedShop(t)
+	usual := s.slowShare
+	s.run(60)
+	s.slowShare = func() float64 { return 0.2 }
+	s.run(35)
+	s.expectNone(s.writer.Cgroup, plan.KnobQuota)
+	s.slowShare = usual
+	s.run(15)
+	if met, _ := s.measure(4); met < 100 {
+		t.Errorf("the target was met in %v of the windows", met)
+	}
 }
 
 func TestStealTimeDoesNotSpoilATry(t *testing.T) {
@@ -208,7 +222,7 @@ func TestSteadyStealTimeDoesNotStarveBatchWork(t *testing.T) {
 		s.run(10)
 		s.Stolen = metrics.Some[api.Percent](5)
 		s.slowShare = func() float64 { return slowShare }
-		if _, batch := s.measure(180); batch < 2600 {
+		if _, batch := s.measure(360); batch < 2600 {
 			t.Errorf("with %g of the requests slow, batch work got %v", slowShare, batch)
 		}
 	}

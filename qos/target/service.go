@@ -35,7 +35,8 @@ const (
 	// it was at the last cut, what was learned no longer holds, and they grow by fastStep.
 	growthStep, fastStep, fallenLoad = 0.04, 0.1, 0.7
 	// After a cut that was no use, the next is not tried for firstRest, and for twice as long each time.
-	firstRest, longestRest = time.Minute, time.Hour
+	// Where the limits had helped until then, the trouble may soon pass, so the first rest is briefRest.
+	briefRest, firstRest, longestRest = window, time.Minute, time.Hour
 )
 
 // service steers batch work for one target.
@@ -211,6 +212,10 @@ func (s *service) missesAtFloor(now time.Time) bool {
 // giveUp lifts limits that do not bring the pod within its target.
 func (s *service) giveUp(now time.Time, use amounts) {
 	const overLimit = 1.4
+	rest := firstRest
+	if s.state == plan.TargetHeld {
+		rest = briefRest
+	}
 	// If no limit has had an effect, as in observe mode, nothing has been shown.
 	s.state = plan.TargetMissed
 	for i := range s.levers {
@@ -218,18 +223,18 @@ func (s *service) giveUp(now time.Time, use amounts) {
 			s.state = plan.TargetNotBatch
 		}
 	}
-	s.abandon(now)
+	s.abandon(now, rest)
 }
 
 // abandon lifts the limits, if there are any, and rests before the next try.
-func (s *service) abandon(now time.Time) {
+func (s *service) abandon(now time.Time, leastRest time.Duration) {
 	if !s.limiting() {
 		return
 	}
 	s.levers = [leverCount]lever{}
 	s.flooredAt = time.Time{}
 	s.debt = 0
-	s.rest = min(max(2*s.rest, firstRest), longestRest)
+	s.rest = min(max(2*s.rest, leastRest), longestRest)
 	s.restUntil = now.Add(s.rest)
 }
 

@@ -144,13 +144,13 @@ func (p *Policy) follow(in *policy.Input, pod *metrics.PodSample, readable bool)
 	if s.target == nil || s.target.String() != target.String() || s.state == plan.TargetUnreadable {
 		s.state = plan.TargetMet
 		s.readings = nil
-		s.abandon(in.Time)
+		s.abandon(in.Time, firstRest)
 	}
 	s.target = target
 	switch {
 	case !readable:
 		s.state = plan.TargetUnreadable
-		s.abandon(in.Time)
+		s.abandon(in.Time, firstRest)
 	case in.Full && !p.InTrial():
 		use := batchUse(in)
 		s.step(in.Time, in.Latencies[pod.Owner.UID], slowedBySteal(in.Stolen.Value), use, floors(in.CPU.Floor, use))
