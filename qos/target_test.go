@@ -194,6 +194,19 @@ func TestATargetIsMetAgainSoonAfterALongStall(t *testing.T) {
 	}
 }
 
+func TestAStallDoesNotKeepBatchWorkAtItsFloorForMinutes(t *testing.T) {
+	s := newShop(t)
+	s.slowShare = func() float64 { return 0.2 }
+	s.run(1)
+	s.slowShare = func() float64 { return 0 }
+	s.run(7)
+	s.slowShare = func() float64 { return 0.2 }
+	s.run(1)
+	s.slowShare = func() float64 { return 0 }
+	s.run(70)
+	s.expectNone(s.writer.Cgroup, plan.KnobQuota)
+}
+
 func TestStealTimeDoesNotSpoilATry(t *testing.T) {
 	s := newCrowdedShop(t)
 	usual := s.slowShare

@@ -24,6 +24,8 @@ const (
 	// Where growth has already cost a window, the hold is at least lateEdgeHold.
 	belowEdge                                    = 0.7
 	firstEdgeHold, lateEdgeHold, longestEdgeHold = 30 * time.Second, 5 * time.Minute, 10 * time.Minute
+	// Under the share nearFloor the hold is always the shortest, since minutes there get a batch pod evicted.
+	nearFloor = 0.1
 	// Trouble within probation of lifting a limit is put down to that.
 	probation = 30 * time.Second
 	// On disks and the link, batch work keeps floorShareIO of its use, and at least these rates.
@@ -100,6 +102,9 @@ func (l *lever) cut(now time.Time, leastHold time.Duration) {
 		l.ceilingUntil = now.Add(l.edgeHold)
 	}
 	l.ceiling = belowEdge * l.share
+	if l.ceiling < nearFloor {
+		l.ceilingUntil = now.Add(firstEdgeHold)
+	}
 	l.share /= 2
 	if l.share < leastShare {
 		l.share = 0
