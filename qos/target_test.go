@@ -207,6 +207,16 @@ func TestAStallDoesNotKeepBatchWorkAtItsFloorForMinutes(t *testing.T) {
 	s.expectNone(s.writer.Cgroup, plan.KnobQuota)
 }
 
+func TestATryWaitsForTheBacklogOfADisk(t *testing.T) {
+	s := newShop(t)
+	s.wants = 40 * mibs
+	s.slowShare = func() float64 { return 1 }
+	s.run(15)
+	s.slowShare = func() float64 { return 0 }
+	s.run(5)
+	s.expectFeature(api.FeatureLatencyTarget, api.StateActive, "batch work is limited for ")
+}
+
 func TestStealTimeDoesNotSpoilATry(t *testing.T) {
 	s := newCrowdedShop(t)
 	usual := s.slowShare

@@ -137,6 +137,11 @@ func (s *service) try(now time.Time, use, floor amounts) {
 
 func (s *service) judgeTry(now time.Time) {
 	settled := s.cutAt.Add(settleTime)
+	if s.levers[disk].on() && now.Sub(s.cutAt) >= window {
+		// By now only the end of the backlog counts.
+		settled = now.Add(-calmSeconds * time.Second)
+		s.debt = 0
+	}
 	if now.Sub(settled) >= calmSeconds*time.Second && s.usedSince(settled) <= 1 {
 		s.state = plan.TargetHeld
 		s.metAt = now
@@ -201,6 +206,10 @@ func (s *service) noteCut(now time.Time) {
 func (s *service) missesAtFloor(now time.Time) bool {
 	if s.flooredAt.IsZero() || now.Sub(s.flooredAt) < window {
 		return false
+	}
+	if s.state == plan.TargetTrying && s.levers[disk].on() {
+		// A service that has stalled on a disk needs many seconds to work off its backlog.
+		return now.Sub(s.flooredAt) >= patience
 	}
 	if s.state == plan.TargetTrying {
 		return s.usedSince(s.flooredAt.Add(settleTime)) > 1

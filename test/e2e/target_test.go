@@ -69,6 +69,9 @@ func TestALatencyTargetSteersTheLink(t *testing.T) {
 }
 
 func TestALatencyTargetSteersTheDisk(t *testing.T) {
+	if !long() {
+		t.Skip("needs LONG=1")
+	}
 	on(t, "guest", func(e *env) {
 		e.configure("disk: {qos: {stallPercent: 100}}")
 		syncing := cluster.Workload{Name: "journal", Args: []string{"-sync=" + cluster.MappedFolder, "-rate=20"}}
