@@ -60,6 +60,12 @@ func newShop(t *testing.T) *shop {
 	return s
 }
 
+// runWithSlow makes a fixed share of the requests slow from now on, and runs for some seconds.
+func (s *shop) runWithSlow(share float64, seconds int) {
+	s.slowShare = func() float64 { return share }
+	s.run(seconds)
+}
+
 // measure returns the percentage of windows that met the target, and batch work's mean CPU.
 func (s *shop) measure(windows int) (met api.Percent, batch api.Millicores) {
 	s.slow = nil
@@ -107,10 +113,8 @@ func TestAStallAfterTheLoadFallsDoesNotKeepBatchWorkDown(t *testing.T) {
 	s.run(900)
 	s.rate = 100
 	s.run(5)
-	s.slowShare = func() float64 { return 0.2 }
-	s.run(1)
-	s.slowShare = func() float64 { return 0.002 }
-	s.run(50)
+	s.runWithSlow(0.2, 1)
+	s.runWithSlow(0.002, 50)
 	s.expectNone(s.writer.Cgroup, plan.KnobQuota)
 }
 
@@ -119,8 +123,7 @@ func TestATargetConfinesBatchWorkEvenOnASmallNode(t *testing.T) {
 	s.Topology.Cores = []cpuset.CPUSet{cpuset.New(0, 1), cpuset.New(2, 3)}
 	s.CPUSets.Usable = s.Topology.CPUs
 	s.settings.CPU.Suppress.WholeCores = false
-	s.slowShare = func() float64 { return 0.05 }
-	s.run(5)
+	s.runWithSlow(0.05, 5)
 	if cpus := s.claims(s.writer.Cgroup, plan.KnobCPUs); len(cpus) != 1 {
 		t.Errorf("at its floor, batch work has the CPUs %v", cpus)
 	}
@@ -168,14 +171,12 @@ func TestAFloorThatHasHelpedOutlastsOneStall(t *testing.T) {
 	s := newCrowdedShop(t)
 	usual := s.slowShare
 	s.run(60)
-	s.slowShare = func() float64 { return 0.2 }
-	s.run(1)
+	s.runWithSlow(0.2, 1)
 	s.slowShare = usual
 	s.run(15)
 	s.expectFeature(api.FeatureLatencyTarget, api.StateActive, "batch work is limited for ")
 
-	s.slowShare = func() float64 { return 0.2 }
-	s.run(70)
+	s.runWithSlow(0.2, 70)
 	s.expectFeature(api.FeatureLatencyTarget, api.StateActive, "not because of batch work")
 	s.expectNone(s.writer.Cgroup, plan.KnobQuota)
 }
@@ -196,24 +197,18 @@ func TestATargetIsMetAgainSoonAfterALongStall(t *testing.T) {
 
 func TestAStallDoesNotKeepBatchWorkAtItsFloorForMinutes(t *testing.T) {
 	s := newShop(t)
-	s.slowShare = func() float64 { return 0.2 }
-	s.run(1)
-	s.slowShare = func() float64 { return 0 }
-	s.run(7)
-	s.slowShare = func() float64 { return 0.2 }
-	s.run(1)
-	s.slowShare = func() float64 { return 0 }
-	s.run(70)
+	s.runWithSlow(0.2, 1)
+	s.runWithSlow(0, 7)
+	s.runWithSlow(0.2, 1)
+	s.runWithSlow(0, 70)
 	s.expectNone(s.writer.Cgroup, plan.KnobQuota)
 }
 
 func TestATryWaitsForTheBacklogOfADisk(t *testing.T) {
 	s := newShop(t)
 	s.wants = 40 * mibs
-	s.slowShare = func() float64 { return 1 }
-	s.run(15)
-	s.slowShare = func() float64 { return 0 }
-	s.run(5)
+	s.runWithSlow(1, 15)
+	s.runWithSlow(0, 5)
 	s.expectFeature(api.FeatureLatencyTarget, api.StateActive, "batch work is limited for ")
 }
 

@@ -11,17 +11,18 @@ type reading struct {
 	at        time.Time
 	span      time.Duration
 	histogram metrics.Histogram
-	// excused is how many of the slow requests the hypervisor can explain.
-	excused float64
+	// unexcused counts the slow requests that the hypervisor cannot explain.
+	unexcused float64
 }
 
 // record adds a reading to the window, and its slow requests to the debt.
 func (s *service) record(now time.Time, latency metrics.Latency, excusedShare api.Percent) {
 	h := latency.Histogram
 	excused := h.Count() * float64(excusedShare) / 100
-	s.readings = append(s.readings, reading{now, latency.Span, h, excused})
+	unexcused := max(0, h.Over(s.target.Target)-excused)
+	s.readings = append(s.readings, reading{now, latency.Span, h, unexcused})
 	limit := max(leastDebt, debtLimit*s.allowance(s.load(time.Time{})*window.Seconds()))
-	excess := max(0, h.Over(s.target.Target)-excused) - aim*s.allowance(h.Count())
+	excess := unexcused - aim*s.allowance(h.Count())
 	s.debt = min(max(0, s.debt+excess/limit), 1)
 }
 
@@ -52,7 +53,7 @@ func (s *service) usedSince(t time.Time) float64 {
 	var slow, requests float64
 	for _, r := range s.readings {
 		if r.at.After(t) {
-			slow += max(0, r.histogram.Over(s.target.Target)-r.excused)
+			slow += r.unexcused
 			requests += r.histogram.Count()
 		}
 	}
