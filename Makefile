@@ -71,10 +71,10 @@ ifeq ($(ROOT),0)
 e2e: e2e-host e2e-newest e2e-guest e2e-release ## Run the end-to-end tests, which need root; RUN=REGEXP picks some
 
 e2e-host: lab-programs ## Run those of the host node, in a lab with no guest
-	HEADROOM_TEST_RELEASED=$$(hack/tool released) $(call in-lab,host)
+	$(call in-lab,host)
 
-e2e-newest: lab-programs ## Run those of borrowing, on the host node with the newest Kubernetes
-	$(if $(LONG),HEADROOM_TEST_SPARK=$$(hack/tool spark)) KUBERNETES=$(NEWEST_KUBERNETES) $(call in-lab,newest)
+e2e-newest: lab-programs ## Run those of borrowing and of the upgrade, on the host node with the newest Kubernetes
+	HEADROOM_TEST_RELEASED=$$(hack/tool released) $(if $(LONG),HEADROOM_TEST_SPARK=$$(hack/tool spark)) KUBERNETES=$(NEWEST_KUBERNETES) $(call in-lab,newest)
 
 e2e-guest: lab-programs ## Run those that need the guest
 	tools=$$(hack/tool prometheus) && PATH=$$tools:$$PATH KUBERNETES=$(or $(KUBERNETES),$(NEWEST_KUBERNETES)) $(call in-lab,guest,-guest -scheduler)
@@ -106,7 +106,7 @@ verify: ## Lint, vet, and check the generated files and the compatibility of api
 	hack/generate --check
 	hack/apidiff
 	$(call tool,helm) lint --strict charts/headroom --set scheduler.enabled=true,descheduler.enabled=true \
-		--set controller.enabled=true,borrow.policy=true,borrow.guard.enabled=true,openshift=true \
+		--set borrow.policy=true,openshift=true \
 		--set monitoring.podMonitor.enabled=true,monitoring.rules.enabled=true,monitoring.dashboard.enabled=true
 	"$$(hack/tool prometheus)/promtool" check rules charts/headroom/monitoring/rules.yaml
 	"$$(hack/tool prometheus)/promtool" test rules test/alerts.yaml

@@ -7,7 +7,10 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"strings"
 	"time"
+
+	"golang.org/x/sys/unix"
 
 	"github.com/headroom-dev/headroom/agent/cluster"
 	"github.com/headroom-dev/headroom/agent/hardware"
@@ -52,7 +55,7 @@ func (c *Cleanup) ListPods(ctx context.Context) error {
 	return err
 }
 
-// Run restores the node and removes the state folder. It keeps the folder if anything could not be restored.
+// Run restores the node and removes the agent's state. It keeps the state if anything could not be restored.
 func (c *Cleanup) Run(ctx context.Context) error {
 	var store *state.Store
 	if _, err := os.Stat(c.StateDir); err == nil && !c.DryRun {
@@ -69,44 +72,63 @@ func (c *Cleanup) Run(ctx context.Context) error {
 	if err := errors.Join(restoreErr, networkErr, resctrlErr, gpuErr); err != nil {
 		return err
 	}
-	// The operator chose the folder and may keep other files in it, so remove only the agent's own.
-	entries, _ := os.ReadDir(c.StateDir)
-	others := 0
-	for _, entry := range entries {
-		if !state.IsOwnFile(entry.Name()) {
-			others++
-		} else if err := c.remove(filepath.Join(c.StateDir, entry.Name())); err != nil {
-			return err
-		}
-	}
-	if others == 0 {
-		if err := c.remove(c.StateDir); err != nil {
-			return err
-		}
+	if err := c.removeState(); err != nil {
+		return err
 	}
 	// The kubelet creates these folders for the chart's hostPath volumes if they are missing. Rmdir fails on one
 	// that is in use.
 	for _, dir := range []string{c.CDIDir, filepath.Dir(c.NRISocket)} {
 		if entries, err := os.ReadDir(dir); err == nil && len(entries) == 0 && filepath.IsAbs(dir) && store != nil {
-			_ = c.remove(dir)
+			_ = c.removeFolder(dir)
 		}
 	}
 	return nil
 }
 
-func (c *Cleanup) remove(paths ...string) error {
-	for _, path := range paths {
-		if _, err := os.Lstat(path); errors.Is(err, fs.ErrNotExist) {
-			continue
+// removeState leaves the records of evictions, which say why work was lost, and the operator's own files.
+func (c *Cleanup) removeState() error {
+	entries, _ := os.ReadDir(c.StateDir)
+	var files []string
+	for _, entry := range entries {
+		if state.IsOwnFile(entry.Name()) && !strings.HasPrefix(entry.Name(), decisions.EvictionsFile) {
+			files = append(files, filepath.Join(c.StateDir, entry.Name()))
 		}
-		if !c.DryRun {
-			if err := os.Remove(path); err != nil {
-				return err
-			}
-		}
-		c.Tell("remove " + path)
+	}
+	if err := c.remove(files...); err != nil || len(files) < len(entries) {
+		return err
+	}
+	return c.removeFolder(c.StateDir)
+}
+
+// removeFolder leaves a mount point or a symbolic link, since the operator has made those.
+func (c *Cleanup) removeFolder(dir string) error {
+	var stat unix.Statx_t
+	err := unix.Statx(unix.AT_FDCWD, filepath.Clean(dir), unix.AT_SYMLINK_NOFOLLOW, unix.STATX_TYPE, &stat)
+	if err == nil && (stat.Mode&unix.S_IFMT == unix.S_IFLNK || stat.Attributes&unix.STATX_ATTR_MOUNT_ROOT != 0) {
+		return nil
+	}
+	// Before Linux 5.8, only the attempt shows a mount point.
+	if err := c.remove(dir); !errors.Is(err, unix.EBUSY) {
+		return err
 	}
 	return nil
+}
+
+// remove goes on after a failure.
+func (c *Cleanup) remove(paths ...string) error {
+	var failures []error
+	for _, path := range paths {
+		_, err := os.Lstat(path)
+		if err == nil && !c.DryRun {
+			err = os.Remove(path)
+		}
+		if err == nil {
+			c.Tell("remove " + path)
+		} else if !errors.Is(err, fs.ErrNotExist) {
+			failures = append(failures, err)
+		}
+	}
+	return errors.Join(failures...)
 }
 
 func (c *Cleanup) removeResctrlGroups() error {

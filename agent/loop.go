@@ -22,6 +22,8 @@ func (a *agent) loop(ctx context.Context, sampler *metrics.Sampler, engine *qos.
 		}
 		settings, configStatus := a.config.Current(a.cluster.Node())
 		a.cluster.Configure(settings)
+		settings.Mode = a.modeInForce(settings.Mode)
+		configStatus.Mode = settings.Mode
 		if full {
 			a.cluster.RecheckRemoved()
 		}
@@ -40,7 +42,7 @@ func (a *agent) loop(ctx context.Context, sampler *metrics.Sampler, engine *qos.
 		decision = engine.Decide(snapshot, settings)
 
 		a.nri.Follow(decision)
-		records, failures := a.cgroups.reconciler.Apply(decision.Plan)
+		records, failures := a.cgroups.reconciler.ApplyWithBounds(decision.Plan, decision.Bounds)
 		a.rdt.Submit(decision.Plan)
 		a.network.Submit(decision.Plan, snapshot)
 		// Submit the offer first, so that it is lowered before a victim is evicted.

@@ -59,7 +59,7 @@ func newAgent(o Options, store *state.Store, client *kube.Client) (*agent, error
 		Log: o.Log, Events: client.Events, Store: store,
 		Count: a.telemetry.Recorded, Revision: a.config.Revision, IsStaying: a.cluster.IsStaying,
 	})
-	a.advertiser = actions.NewAdvertiser(client, a.cluster, a.recorder.Add)
+	a.advertiser = actions.NewAdvertiser(client, a.cluster, o.Host.KubeletDir, a.recorder.Add)
 	a.evictor = actions.NewEvictor(client, a.advertiser, a.recorder.Add)
 	a.reclaimer = actions.NewReclaimer(a.recorder.Add)
 	a.topology = report.NewTopologyPublisher(client, a.cluster.Node, o.Host)
@@ -72,7 +72,16 @@ func newAgent(o Options, store *state.Store, client *kube.Client) (*agent, error
 
 func (a *agent) settings() api.Settings {
 	settings, _ := a.config.Current(a.cluster.Node())
+	settings.Mode = a.modeInForce(settings.Mode)
 	return settings
+}
+
+// modeInForce is observe beside a koordlet, which writes the same files for the same labels.
+func (a *agent) modeInForce(configured api.Mode) api.Mode {
+	if a.cluster.HasKoordlet() {
+		return api.ModeObserve
+	}
+	return configured
 }
 
 func (a *agent) podsGPUsRead() {
@@ -98,7 +107,8 @@ func (a *agent) serveHTTP(edges *workers) error {
 		if err != nil {
 			return fmt.Errorf("--listen: %w", err)
 		}
-		edges.start(func(ctx context.Context) { telemetry.Serve(ctx, listener, a.telemetry.Handler(), a.Log) })
+		handler := a.telemetry.Handler(a.client.MayReadPodMetrics, a.Log)
+		edges.start(func(ctx context.Context) { telemetry.Serve(ctx, listener, handler, a.Log) })
 	}
 	if a.RecordsListen != "" {
 		listener, err := telemetry.ListenOnLoopback(edges.ctx, a.RecordsListen)
@@ -115,6 +125,7 @@ func (a *agent) serveHTTP(edges *workers) error {
 
 func (a *agent) startEdges(edges *workers) {
 	edges.start(a.cluster.Run)
+	edges.start(kube.Confiner{Client: a.client, Namespace: a.Namespace, Log: a.Log}.Run)
 	edges.start(func(ctx context.Context) { a.config.Run(ctx, a.client, a.cluster.IsBehind) })
 	edges.start(a.recorder.Run)
 	edges.start(a.evictor.Run)
@@ -122,7 +133,8 @@ func (a *agent) startEdges(edges *workers) {
 	edges.start(a.pinSaver.Run)
 	edges.start(a.archive.Run)
 	publisher := report.MetricPublisher{
-		Client: a.client, Node: a.cluster.Node, History: a.archive, Published: a.telemetry.Published, Log: a.Log,
+		Client: a.client, Namespace: a.Namespace, Node: a.cluster.Node, History: a.archive,
+		Published: a.telemetry.Published, Log: a.Log,
 	}
 	edges.start(func(ctx context.Context) { publisher.Run(ctx, a.toNodeMetric) })
 }

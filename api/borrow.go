@@ -9,8 +9,11 @@ import (
 )
 
 const (
-	// BorrowKey is a label of a Namespace or a pod. "true" runs pods on lent capacity, and "false" on a pod opts out.
+	// BorrowKey is a label of a Namespace or a pod. On a Namespace, "true" runs the pods that run to completion on
+	// lent capacity. On a pod, "true" opts in and "false" opts out.
 	BorrowKey = Group + "/borrow"
+	// BorrowAllowed is a Namespace's value of BorrowKey under which only the pods that opt in borrow.
+	BorrowAllowed = "allowed"
 	// BorrowWaitKey is an annotation of a Namespace, a Job or its pods: how long a Job's pod may be Pending before
 	// the Job uses ordinary capacity.
 	BorrowWaitKey = Group + "/borrow-wait"
@@ -49,14 +52,16 @@ func borrowKeys() []string {
 }
 
 // checkBorrowKey checks one of borrowKeys, found as a label or an annotation.
-func checkBorrowKey(kind, key, value string) (err error) {
+func checkBorrowKey(kind, key, value string, onNamespace bool) (err error) {
 	switch {
 	case key == BorrowKey && kind != "label":
 		return fmt.Errorf("%s %s works only as a label", kind, key)
 	case key != BorrowKey && kind == "label":
 		return fmt.Errorf("%s %s works only as an annotation", kind, key)
 	// A label selector matches it, so no other spelling works.
-	case key == BorrowKey && value != "true" && value != "false":
+	case key == BorrowKey && onNamespace && value != "true" && value != BorrowAllowed && value != "false":
+		return fmt.Errorf(`label %s: %q is not "true", "allowed" or "false"`, key, value)
+	case key == BorrowKey && !onNamespace && value != "true" && value != "false":
 		return fmt.Errorf(`label %s: %q is not "true" or "false"`, key, value)
 	case key == BorrowWaitKey:
 		_, _, err = parseBorrowWait(value)

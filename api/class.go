@@ -99,7 +99,7 @@ func ownClass(object metav1.Object, where string) (class Class, mistake error) {
 			}
 			switch known := slices.Concat(overrideKeys(), schedulerKeys(), borrowKeys()); {
 			case slices.Contains(borrowKeys(), key):
-				if err := checkBorrowKey(source.kind, key, source.values[key]); err != nil {
+				if err := checkBorrowKey(source.kind, key, source.values[key], where != ""); err != nil {
 					mistake = fmt.Errorf("%s%w", where, err)
 				}
 			case !slices.Contains(known, key):

@@ -16,6 +16,8 @@ type Config struct {
 	base   Settings
 	pools  []pool
 	labels []LabelRule
+	// poolIndex finds a pool by its name.
+	poolIndex map[string]int
 	// lines maps each key path that the file sets to its line number.
 	lines map[string]int
 }

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"slices"
 
 	"go.yaml.in/yaml/v3"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -20,7 +19,7 @@ func ParseConfig(text []byte) (Config, error) {
 	if err != nil {
 		return Config{}, err
 	}
-	c := Config{base: DefaultSettings(), lines: root.lines}
+	c := Config{base: DefaultSettings(), poolIndex: map[string]int{}, lines: root.lines}
 	// A pool inherits the top-level settings, even those that come after it in the file, so pools are read last.
 	var nodes value
 	deferNodes := key{"nodes", func(v value) error { nodes = v; return nil }}
@@ -92,21 +91,23 @@ func (c *Config) readPool(v value) error {
 	p := pool{settings: c.base}
 	selector := &p.spec
 	err := readSettings(v, &p.settings, key{"name", text(&p.name)}, key{"selector", labelSelector(selector)})
+	_, nameTaken := c.poolIndex[p.name]
 	switch {
 	case err != nil:
 		return err
 	case p.name == "":
 		return v.at("name", v.Node).errorf("a pool needs a name")
-	case slices.ContainsFunc(c.pools, func(other pool) bool { return other.name == p.name }):
-		return v.at("name", v.Node).errorf("an earlier pool is also named %q", p.name)
+	case nameTaken:
+		return v.at("name", v.Node).errorf("an earlier pool is also named %.64q", p.name)
 	case len(selector.MatchLabels)+len(selector.MatchExpressions) == 0:
 		// An empty selector matches every node, so an unfinished canary pool would apply to the whole cluster.
 		return v.at("selector", v.Node).errorf("a pool needs matchLabels or matchExpressions")
 	}
 	p.selector, err = metav1.LabelSelectorAsSelector(selector)
 	if err != nil {
-		return v.at("selector", v.Node).errorf("%v", err)
+		return v.at("selector", v.Node).errorf("%.500s", err.Error())
 	}
+	c.poolIndex[p.name] = len(c.pools)
 	c.pools = append(c.pools, p)
 	return nil
 }

@@ -3,7 +3,6 @@ package api
 import (
 	"cmp"
 	"fmt"
-	"slices"
 	"strconv"
 
 	"go.yaml.in/yaml/v3"
@@ -42,8 +41,8 @@ func (c Config) Pools() (pools []ConfigPool) {
 // Values lists every key with its value in the named pool. If there is no such pool, it lists the top-level values.
 func (c Config) Values(poolName string) []ConfigValue {
 	settings := c.base
-	i := slices.IndexFunc(c.pools, func(p pool) bool { return p.name == poolName })
-	if i >= 0 {
+	i, isPool := c.poolIndex[poolName]
+	if isPool {
 		settings = c.pools[i].settings
 	}
 	annotations := map[string]string{}
@@ -57,7 +56,10 @@ func (c Config) Values(poolName string) []ConfigValue {
 		if quoted {
 			text = strconv.Quote(text)
 		}
-		lineInPool := c.lines[fmt.Sprintf("nodes[%d].%s", i, path)]
+		lineInPool := 0
+		if isPool {
+			lineInPool = c.lines[fmt.Sprintf("nodes[%d].%s", i, path)]
+		}
 		v := ConfigValue{
 			Key:        path,
 			JSON:       text,

@@ -8,8 +8,11 @@ import (
 	"go.yaml.in/yaml/v3"
 )
 
-// maxVisits bounds the nodes that are read, since YAML aliases can expand a small document enormously.
-const maxVisits = 100_000
+// These bound the nodes and the text that are read, since YAML aliases can expand a small document enormously.
+const (
+	maxVisits       = 100_000
+	maxVisitedBytes = 16 << 20
+)
 
 // value is a YAML node that knows its key path. The library's own strict
 // decoder names neither the path of a bad value nor the key that was meant.
@@ -21,7 +24,7 @@ type value struct {
 
 // documentState is shared by all the values of one document.
 type documentState struct {
-	visits int
+	visits, visitedBytes int
 	// lines maps the key path of each scalar to its line number.
 	lines map[string]int
 	// show, if set, makes every reader report its current value to it instead of parsing one.
@@ -42,6 +45,7 @@ func (v value) at(name string, node *yaml.Node) value {
 	if node.Kind == yaml.AliasNode {
 		node = node.Alias
 	}
+	v.visitedBytes += len(v.path) + len(name) + len(node.Value)
 	if v.path != "" && !strings.HasPrefix(name, "[") {
 		name = "." + name
 	}
@@ -59,13 +63,21 @@ func (v value) errorf(format string, args ...any) error {
 // children returns the content of a mapping or a list. Null holds nothing, so
 // a block whose keys are all commented out is fine.
 func (v value) children(kind yaml.Kind, want string) ([]*yaml.Node, error) {
-	switch {
-	case v.visits > maxVisits:
-		return nil, v.errorf("the configuration expands to more than %d values", maxVisits)
-	case v.Kind != kind && !isNull(v.Node):
+	if v.Kind != kind && !isNull(v.Node) {
 		return nil, v.errorf("expected %s", want)
 	}
 	return v.Content, nil
+}
+
+// readWith reads the value, unless the document has outgrown its bounds.
+func (v value) readWith(read reader) error {
+	switch {
+	case v.visits > maxVisits:
+		return v.errorf("the configuration expands to more than %d values", maxVisits)
+	case v.visitedBytes > maxVisitedBytes:
+		return v.errorf("the configuration expands to more than %d MiB", maxVisitedBytes>>20)
+	}
+	return read(v)
 }
 
 func isNull(node *yaml.Node) bool { return node.ShortTag() == "!!null" }
@@ -84,7 +96,7 @@ func entries(read func(name string, v value) error) reader {
 			// Report errors at the key's line: a nested block's content starts a line later.
 			child := *content[i+1]
 			child.Line = content[i].Line
-			err = read(name, v.at(name, &child))
+			err = v.at(name, &child).readWith(func(v value) error { return read(name, v) })
 		}
 		return err
 	}
@@ -117,7 +129,7 @@ func list(read reader) reader {
 	return func(v value) error {
 		content, err := v.children(yaml.SequenceNode, "a list")
 		for i := 0; err == nil && i < len(content); i++ {
-			err = read(v.at(fmt.Sprintf("[%d]", i), content[i]))
+			err = v.at(fmt.Sprintf("[%d]", i), content[i]).readWith(read)
 		}
 		return err
 	}

@@ -32,6 +32,8 @@ type Overrides struct {
 	Limits Limits
 	// LatencyTarget is the content of LatencyTargetKey, and nil without it.
 	LatencyTarget *LatencyTarget
+	// KeepsMemoryQoS and KeepsEviction are for a pod that would gain by opting out of that feature, and may not.
+	KeepsMemoryQoS, KeepsEviction bool
 }
 
 // Update returns the overrides for a pod's annotations as they are now. The
@@ -69,42 +71,43 @@ func (o Overrides) Update(annotations map[string]string) (Overrides, error) {
 	return o, errors.Join(mistakes...)
 }
 
-// Apply returns the settings for the pod. A pod can tune a feature or opt out,
-// but cannot turn on what its node has off.
+// Apply returns the settings for the pod. A pod can ask for less than its node's settings give it, but never
+// for more.
 func (o Overrides) Apply(node Settings) Settings {
+	pod, _ := o.resolve(node)
+	return pod
+}
+
+func (o Overrides) resolve(node Settings) (Settings, []string) {
 	if o.burst == nil && o.memory == nil && o.pinning == nil && o.lending == nil && o.eviction == nil {
 		node.CPU.Burst.Enabled = node.CPU.Burst.Enabled && !node.CPU.Burst.OptIn
-		return node
+		return node, nil
 	}
 	pod := node
+	pod.CPU.Burst.Enabled = node.CPU.Burst.Enabled && !node.CPU.Burst.OptIn
 	for _, override := range o.blocks(&pod) {
-		allowed := *override.enabled
-		if override.name == CPUBurstKey && node.CPU.Burst.OptIn {
-			*override.enabled = false
-		}
 		if root := *override.root; root != nil {
 			_ = readOverride(root, override.keys) // Update has validated it.
 		}
-		*override.enabled = *override.enabled && allowed
 	}
-	return pod
+	capped := o.limitTo(node, &pod)
+	return pod, capped
 }
 
 // override ties an annotation to the configuration block that it overrides.
 type override struct {
 	name, block string
 	root        **yaml.Node
-	enabled     *bool
 	keys        []key
 }
 
 func (o *Overrides) blocks(s *Settings) []override {
 	return []override{
-		{CPUBurstKey, "cpu.burst", &o.burst, &s.CPU.Burst.Enabled, s.CPU.Burst.podKeys()},
-		{MemoryQoSKey, "memory.qos", &o.memory, &s.Memory.QoS.Enabled, s.Memory.QoS.podKeys()},
-		{PinningKey, "cpu.pinning", &o.pinning, &s.CPU.Pinning.Enabled, s.CPU.Pinning.podKeys()},
-		{LendingKey, "lending", &o.lending, &s.Lending.Enabled, []key{{"enabled", boolean(&s.Lending.Enabled)}}},
-		{EvictionKey, "eviction", &o.eviction, &s.Eviction.Enabled, []key{{"enabled", boolean(&s.Eviction.Enabled)}}},
+		{CPUBurstKey, "cpu.burst", &o.burst, s.CPU.Burst.podKeys()},
+		{MemoryQoSKey, "memory.qos", &o.memory, s.Memory.QoS.podKeys()},
+		{PinningKey, "cpu.pinning", &o.pinning, s.CPU.Pinning.podKeys()},
+		{LendingKey, "lending", &o.lending, []key{{"enabled", boolean(&s.Lending.Enabled)}}},
+		{EvictionKey, "eviction", &o.eviction, []key{{"enabled", boolean(&s.Eviction.Enabled)}}},
 	}
 }
 

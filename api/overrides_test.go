@@ -10,7 +10,7 @@ import (
 
 func TestOverridesTuneAndOptOut(t *testing.T) {
 	o, err := Overrides{}.Update(map[string]string{
-		CPUBurstKey:  `{"ceilingPercent": "150%", "credit": "1m"}`,
+		CPUBurstKey:  `{"ceilingPercent": "150%", "credit": "10s"}`,
 		MemoryQoSKey: "minPercent: 0\r\nenabled: true\r\n",
 		EvictionKey:  " Off ",
 		LendingKey:   "",
@@ -19,7 +19,7 @@ func TestOverridesTuneAndOptOut(t *testing.T) {
 	node.Memory.QoS.Enabled = false
 	want := node
 	want.CPU.Burst.CeilingPercent = 150
-	want.CPU.Burst.Credit = time.Minute
+	want.CPU.Burst.Credit = 10 * time.Second
 	want.Memory.QoS.MinPercent = 0
 	want.Eviction.Enabled = false
 	if got := o.Apply(node); err != nil || got != want {

@@ -5,8 +5,8 @@ import "time"
 // Mode says whether the agent acts on its decisions.
 type Mode string
 
-// In ModeObserve the agent decides and reports, but leaves every file unchanged. In ModeDrain it lends nothing, and
-// acts only on the pods that still run on lent capacity.
+// In ModeObserve the agent decides and reports, and changes nothing but what bounds the pods that still run on lent
+// capacity. In ModeDrain it lends nothing, and applies every feature to those pods alone.
 const (
 	ModeEnforce Mode = "enforce"
 	ModeObserve Mode = "observe"
@@ -35,7 +35,7 @@ type Settings struct {
 
 // LimitsSettings is the limits block.
 type LimitsSettings struct {
-	// Enabled is whether limits on lent resources, and those of LimitsKey, are enforced.
+	// Enabled is whether the limits of LimitsKey are enforced. Those on lent resources always are.
 	Enabled bool
 }
 

@@ -93,7 +93,8 @@ type TrialStatus struct {
 	Held *metav1.Duration `json:"held,omitempty"`
 	// Harm is how much higher the measure is with all batch work free.
 	Harm *Difference `json:"harm,omitempty"`
-	// Culprit is the batch pod that is most to blame, as NAMESPACE/NAME.
+	// Culprit is the batch pod that is most to blame, as NAMESPACE/NAME. A pod of another namespace has an alias,
+	// here and among the suspects, which "headroom trial" resolves for a caller who may list that pod.
 	Culprit string `json:"culprit,omitempty"`
 	// Suspects lists the batch pods that had turns of their own, the most harmful first.
 	// +listType=atomic

@@ -3,6 +3,7 @@
 package cgroup
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"path"
@@ -162,6 +163,12 @@ func (l Layout) Containers(pod Path) (containers []Container) {
 		}
 	}
 	return containers
+}
+
+// Exists reports whether a cgroup is there. It costs one system call.
+func (l Layout) Exists(cgroup Path) bool {
+	_, err := os.Stat(l.file("cpu", cgroup, ""))
+	return !errors.Is(err, os.ErrNotExist)
 }
 
 func (l Layout) children(controller string, parent Path) (children []Path) {

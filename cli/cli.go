@@ -8,6 +8,7 @@ func Command() *cobra.Command {
 	root := &cobra.Command{
 		Use:           "headroom",
 		Short:         "The operator's tool for Headroom",
+		Version:       version,
 		SilenceUsage:  true,
 		SilenceErrors: true,
 	}
@@ -15,7 +16,9 @@ func Command() *cobra.Command {
 	root.AddCommand(
 		doctorCommand(k), statusCommand(k), topCommand(k), explainCommand(k), trialCommand(k), savingsCommand(k),
 		resizeCommand(k), convertCommand(k), configCommand(k), reportCommand(k), cleanupCommand(k), topologyCommand(),
+		versionCommand(k),
 	)
+	endWhenInterrupted(root, k)
 	return root
 }
 

@@ -91,9 +91,9 @@ func TestValidateNamesTheFault(t *testing.T) {
 		"classes: {batch: {namespaces: [Prod]}}":    "classes.batch.namespaces[0]",
 		"cpu:\n\tqos: {}":                           "line 2 has a tab",
 		strings.Repeat("#", 1<<20+1):                "the most is 1 MiB",
-		strings.Repeat("#", 3<<20):                  "at most 1 MiB",
+		strings.Repeat("#", 17<<20):                 "at most 1 MiB",
 		bomb:                                        "unknown key",
-		"kind: ConfigMap\n" + bomb + "data: *a40":   "expected keys with values",
+		"kind: ConfigMap\n" + bomb + "data: *a40":   "with its aliases written out: the most is",
 		pools: "expands to more than",
 	} {
 		if out, err := run("config", "validate", file(t, text)); out != "" || !strings.Contains(fmt.Sprint(err), want) {

@@ -47,7 +47,7 @@ func drawFared(s *screen, f *explain.Fared, wide bool) {
 	}
 	for _, b := range f.Busy {
 		s.line("  %s: %v of CPU, %s on disks, %s on the network",
-			explain.NameOf(b.Pod), b.CPU, b.Disk.MiB(), b.Network.Mbit())
+			b.Pod.PodName(), b.CPU, b.Disk.MiB(), b.Network.Mbit())
 	}
 }
 

@@ -7,6 +7,7 @@ import (
 	"maps"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -23,6 +24,8 @@ type kube struct {
 	loading           *clientcmd.ClientConfigLoadingRules
 	overrides         clientcmd.ConfigOverrides
 	headroomNamespace string
+	// connected is set once the command has a client, and so may have changed something.
+	connected atomic.Bool
 }
 
 func newKube(root *cobra.Command) *kube {
@@ -57,7 +60,9 @@ func (k *kube) connect() (*remote.Cluster, error) {
 	} else if err != nil {
 		return nil, err
 	}
-	return remote.New(config, k.headroomNamespace)
+	c, err := remote.New(config, k.headroomNamespace)
+	k.connected.Store(true)
+	return c, err
 }
 
 func (k *kube) namespace() string {

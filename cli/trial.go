@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"time"
@@ -44,7 +45,10 @@ func trialCommand(k *kube) *cobra.Command {
 			return fmt.Errorf("the pod %s/%s is %s, not Running", namespace, name, pod.Status.Phase)
 		}
 		trial := newTrial(pod, *length, *turn)
+		var names map[string]string
 		err = c.RunTrial(cmd.Context(), trial, func() {
+			// A suspect may be gone by the end.
+			names = c.NamesByAlias(cmd.Context(), trial)
 			cmd.PrintErrf("Holding batch work on %s down in turns of %v, for up to %v.\n",
 				pod.Spec.NodeName, *turn, *length)
 		})
@@ -56,6 +60,7 @@ func trialCommand(k *kube) *cobra.Command {
 		case trial.Status.Phase == api.TrialFailed:
 			return errors.New("the trial has no result: " + trial.Status.Message)
 		}
+		reveal(&trial.Status, names)
 		return emit(cmd, output, trial.Status, func(s *screen) { drawTrial(s, trial.Status) })
 	}
 	return cmd
@@ -72,6 +77,13 @@ func newTrial(pod *corev1.Pod, length, turn time.Duration) *api.Trial {
 			PodName: pod.Name, NodeName: pod.Spec.NodeName,
 			Seconds: int32(length.Seconds()), TurnSeconds: int32(turn.Seconds()),
 		},
+	}
+}
+
+func reveal(status *api.TrialStatus, namesByAlias map[string]string) {
+	status.Culprit = cmp.Or(namesByAlias[status.Culprit], status.Culprit)
+	for i, suspect := range status.Suspects {
+		status.Suspects[i].Pod = cmp.Or(namesByAlias[suspect.Pod], suspect.Pod)
 	}
 }
 

@@ -17,6 +17,7 @@ import (
 
 	"github.com/headroom-dev/headroom/controller/fallback"
 	"github.com/headroom-dev/headroom/controller/gangstatus"
+	"github.com/headroom-dev/headroom/controller/lenders"
 	"github.com/headroom-dev/headroom/controller/nodelabels"
 	"github.com/headroom-dev/headroom/controller/poolcosts"
 	"github.com/headroom-dev/headroom/controller/quotastatus"
@@ -29,12 +30,13 @@ type entry struct {
 	setUp func(context.Context, work.Cluster) (work.Controller, error)
 }
 
-// all lists the controllers. But for the first, each is named after the scheduler's plugin that it serves.
+// all lists the controllers. But for the first two, each is named after the scheduler's plugin that it serves.
 func all(registry prometheus.Registerer) []entry {
 	return []entry{
 		{"fallback", func(ctx context.Context, c work.Cluster) (work.Controller, error) {
 			return fallback.New(ctx, c, registry)
 		}},
+		{"lenders", lenders.New},
 		{"gang", gangstatus.New},
 		{"quota", quotastatus.New},
 		{"pools", poolcosts.New},

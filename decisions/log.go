@@ -22,7 +22,7 @@ const (
 	EvictionsFile = "evictions.jsonl"
 
 	rotateAt = 4 << 20
-	version  = 1
+	version  = 2
 )
 
 // Entry is one line of a file.

@@ -79,20 +79,28 @@ func (r *Reconciler) Adopt(found []JournalEntry) {
 
 // Apply brings the knobs in line with a plan. It returns what it did, and each policy's current failure.
 func (r *Reconciler) Apply(p plan.Plan) ([]plan.Record, plan.Failures) {
+	return r.ApplyWithBounds(p, nil)
+}
+
+// ApplyWithBounds is Apply, and names the settings that are written even if the plan is only to be observed.
+func (r *Reconciler) ApplyWithBounds(p plan.Plan, bounds []plan.Setting) ([]plan.Record, plan.Failures) {
 	wanted := r.merge(p.Settings)
+	written := wanted
+	if p.Observe {
+		written = r.merge(bounds)
+	}
 	r.acquireLock()
 	defer r.releaseLock()
 	r.applies++
 	t := r.newTick(p)
 	t.collectSlowWrites()
+	due := t.reviewEntries(written)
+	t.enforce(append(due, t.takeSettings(written)...))
 	if p.Observe {
-		t.enforce(t.releaseAll("the mode is observe"))
 		t.observe(wanted)
-		return t.records, t.failures
+	} else {
+		r.observed = nil
 	}
-	r.observed = nil
-	due := t.reviewEntries(wanted)
-	t.enforce(append(due, t.takeSettings(wanted)...))
 	return t.records, t.failures
 }
 
@@ -101,7 +109,7 @@ func (r *Reconciler) Apply(p plan.Plan) ([]plan.Record, plan.Failures) {
 func (r *Reconciler) PendingReleases(p plan.Plan) []plan.Record {
 	t := r.newTick(p)
 	t.dryRun = true
-	for _, e := range t.releaseAll("") {
+	for _, e := range t.releaseAll() {
 		t.check(e)
 	}
 	slices.SortFunc(t.writes, writeOrder)

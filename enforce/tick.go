@@ -28,7 +28,7 @@ func (r *Reconciler) newTick(p plan.Plan) *tick {
 // It removes from wanted the settings that must not replace the one in force.
 func (t *tick) reviewEntries(wanted map[key]*plan.Setting) (due []*entry) {
 	for k, e := range t.entries {
-		keepPrevious := slices.Contains(t.plan.KeepPrevious, e.Policy)
+		keepPrevious := !t.plan.Observe && slices.Contains(t.plan.KeepPrevious, e.Policy)
 		notRun := slices.Contains(t.plan.NotRunThisTick, e.Policy)
 		planIsOlder := t.plan.Time.Before(e.atStart.overriddenAt)
 		onPod := e.Owner.UID != ""
@@ -61,6 +61,8 @@ func (t *tick) releaseUnwanted(e *entry) {
 		e.startRelease("the agent is stopping")
 		// An upgrade must not cost an Event for each pod of the cluster.
 		e.setting.EventLevel = plan.NoEvents
+	case t.plan.Observe:
+		e.startRelease("the mode is observe")
 	case t.plan.PodsUnknown:
 		e.startRelease("the agent cannot list the node's pods")
 	default:
@@ -68,9 +70,9 @@ func (t *tick) releaseUnwanted(e *entry) {
 	}
 }
 
-func (t *tick) releaseAll(why string) (all []*entry) {
+func (t *tick) releaseAll() (all []*entry) {
 	for _, e := range t.entries {
-		e.startRelease(why)
+		e.startRelease("")
 		all = append(all, e)
 	}
 	return all

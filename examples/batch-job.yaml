@@ -1,4 +1,5 @@
 # A Job that runs on lent capacity, written by hand. batch-cpu is in millicores, without the m.
+# Its Namespace needs the label headroom.dev/borrow=allowed.
 apiVersion: batch/v1
 kind: Job
 metadata:

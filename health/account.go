@@ -51,12 +51,12 @@ type Step struct {
 	Levels     map[Symptom]Level `json:"levels,omitempty"`
 	CPU        api.Millicores    `json:"millicores"`
 	MemoryMiB  int64             `json:"memoryMiB"`
-	BatchCPU   api.Millicores    `json:"batchMillicores"`
+	BatchCPU   api.Millicores    `json:"batchMillicores,omitempty"`
 	BadSeconds int               `json:"badSeconds,omitempty"`
 	Limited    bool              `json:"batchLimited,omitempty"`
 }
 
-// Busy is the highest minute of a batch pod. Its Pod is empty if the reader may not see it.
+// Busy is the highest minute of a batch pod.
 type Busy struct {
 	Pod     workload.Owner `json:"pod,omitzero"`
 	CPU     api.Millicores `json:"millicores"`
@@ -158,19 +158,28 @@ func addBusy(busy map[workload.Owner]Busy, m Minute, pods map[Number]Pod) {
 	}
 }
 
-// HideOthers takes the names of other namespaces' pods out of the account.
-func (a *Account) HideOthers(namespace string) {
-	hide := func(pod *workload.Owner) {
-		if pod.Namespace != namespace {
-			*pod = workload.Owner{}
+// For returns what someone with rights in only one namespace may read of the account of a pod there.
+func (a Account) For(namespace string) Account {
+	a.Busy = slices.DeleteFunc(slices.Clone(a.Busy), func(b Busy) bool { return b.Pod.Namespace != namespace })
+	a.Timeline = slices.Clone(a.Timeline)
+	for i := range a.Timeline {
+		a.Timeline[i].BatchCPU = 0
+	}
+	a.Incidents = slices.Clone(a.Incidents)
+	for i := range a.Incidents {
+		a.Incidents[i].Suspects = suspectsFor(namespace, a.Incidents[i].Suspects)
+	}
+	return a
+}
+
+// suspectsFor puts one empty suspect in the place of all those of other namespaces.
+func suspectsFor(namespace string, all []Suspect) (visible []Suspect) {
+	for _, suspect := range all {
+		if suspect.Pod.Namespace == namespace {
+			visible = append(visible, suspect)
+		} else if !slices.Contains(visible, Suspect{}) {
+			visible = append(visible, Suspect{})
 		}
 	}
-	for i := range a.Busy {
-		hide(&a.Busy[i].Pod)
-	}
-	for _, incident := range a.Incidents {
-		for i := range incident.Suspects {
-			hide(&incident.Suspects[i].Pod)
-		}
-	}
+	return visible
 }

@@ -151,8 +151,7 @@ func TestTheCulpritIsNamedAfterItIsGone(t *testing.T) {
 		if r := in.Response; r == nil || !r.Helped || len(r.Policies) != 1 || r.Policies[0] != c.by {
 			t.Errorf("%s: the response is %+v", symptom, r)
 		}
-		a := n.account()
-		a.HideOthers("shop")
+		a := n.account().For("shop")
 		if text := fmt.Sprint(a); strings.Contains(text, "culprit") || strings.Contains(text, "innocent") {
 			t.Errorf("%s: the owner sees %s", symptom, text)
 		}

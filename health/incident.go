@@ -29,10 +29,10 @@ type Incident struct {
 	Response *Response `json:"response,omitempty"`
 }
 
-// Suspect is a neighbour with its share of the blame. Its Pod is empty if the reader may not see it.
+// Suspect is a neighbour with its share of the blame. It is empty if the reader may not see it.
 type Suspect struct {
 	Pod   workload.Owner `json:"pod,omitzero"`
-	Share api.Percent    `json:"sharePercent"`
+	Share api.Percent    `json:"sharePercent,omitempty"`
 }
 
 // Response is what the agent did to batch work during an incident.

@@ -16,6 +16,8 @@ const (
 	minMeasured = 30 * time.Second
 	// maxGap is how old the latest Peak may be for a prediction to be based on it.
 	maxGap = 2 * slotSpan
+	// mostOfADay allows for the gaps that reboots and upgrades leave.
+	mostOfADay = 22 * time.Hour
 
 	// The CPU prediction is at least the mean over levelSpan plus jitterFactor times the jitter.
 	// Both were chosen on one day of traces: see docs/reference/performance.md.
@@ -80,6 +82,9 @@ func (f Forecast) Peak() (workload.Amount, bool) {
 	// Whatever the rest of this minute brings, its peak will be at least this.
 	return f.peak.Max(workload.Amount{CPU: f.thisMinute.CPU / 60, Memory: f.thisMinute.Memory}), f.ready
 }
+
+// KnowsADay reports whether the history covers enough of the last day to hold its peak.
+func (f Forecast) KnowsADay() bool { return time.Duration(len(f.peaks))*slotSpan >= mostOfADay }
 
 // Mean is the mean use over the last five minutes. Its memory is never below what is in use now.
 func (f Forecast) Mean() workload.Amount { return f.mean.Max(workload.Amount{Memory: f.lastMemory}) }

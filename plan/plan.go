@@ -58,17 +58,3 @@ const (
 
 // Failures holds a current error for each feature that has one.
 type Failures map[api.FeatureName]error
-
-// Reason says why a policy wants a value.
-type Reason struct {
-	Rule      string `json:"rule"`
-	Measured  string `json:"measured,omitempty"`
-	Threshold string `json:"threshold,omitempty"`
-}
-
-func (r Reason) String() string {
-	if r.Measured == "" {
-		return r.Rule
-	}
-	return r.Rule + " (" + r.Measured + "; threshold " + r.Threshold + ")"
-}

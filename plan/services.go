@@ -1,6 +1,8 @@
 package plan
 
 import (
+	"crypto/sha256"
+	"encoding/hex"
 	"time"
 
 	"k8s.io/apimachinery/pkg/types"
@@ -34,6 +36,13 @@ type Trial struct {
 	UID            types.UID
 	Pod            types.NamespacedName
 	Duration, Turn time.Duration
+}
+
+// Alias stands for a pod of another namespace in a trial's status. Only someone who may read the pod's UID can tell
+// which pod it is, and it differs from one trial to the next.
+func Alias(trial, pod types.UID) string {
+	sum := sha256.Sum256([]byte(trial + "/" + pod))
+	return "hidden-" + hex.EncodeToString(sum[:4])
 }
 
 // TrialProgress is a trial's latest status.

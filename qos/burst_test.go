@@ -79,7 +79,8 @@ func TestAnyLoadAveragesNoMoreThanItsLimitAndCredit(t *testing.T) {
 func TestTheQuotaIsRaisedAheadOfTheSpike(t *testing.T) {
 	s := newScene(t)
 	p, _ := s.bursting(func() api.Millicores { return 100 })
-	s.override(p, api.CPUBurstKey, "{startCredit: 0s, ceilingPercent: 200, kernelBurst: true}")
+	s.settings.CPU.Burst.KernelBurst = true
+	s.override(p, api.CPUBurstKey, "{startCredit: 0s, ceilingPercent: 200}")
 	s.run(1)
 	s.expect(p.Cgroup, plan.Quota(300).AsFloor())
 	s.run(5)

@@ -15,7 +15,9 @@ import (
 
 // Decision is all the policies' answer to one snapshot. It is immutable.
 type Decision struct {
-	Plan     plan.Plan
+	Plan plan.Plan
+	// Bounds are those of the plan's settings that are written in observe mode too.
+	Bounds   []plan.Setting
 	Features []api.Feature
 	// Pins assigns CPUs to containers. If PinsWithheld gives a reason, no pin is in force.
 	Pins         *plan.Pins

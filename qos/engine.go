@@ -86,6 +86,10 @@ func (e *Engine) Decide(s *metrics.Snapshot, settings api.Settings) *Decision {
 	e.refuseTrialIfObserving(settings.Mode)
 
 	d := newDecision(in)
+	var borrowers bounded
+	if observing(settings.Mode) {
+		borrowers = boundedIn(in.Pods)
+	}
 	for i := range e.policies {
 		p := &e.policies[i]
 		result := p.last
@@ -95,7 +99,7 @@ func (e *Engine) Decide(s *metrics.Snapshot, settings api.Settings) *Decision {
 			result.SkippedPods = true
 		}
 		if observing(settings.Mode) {
-			d.WouldDo = append(d.WouldDo, e.withholdActions(&result, s.Time)...)
+			d.WouldDo = append(d.WouldDo, e.observe(in, borrowers, p.info, &result)...)
 		}
 		d.add(p.info, result, p.last)
 		p.remember(result)
@@ -105,10 +109,14 @@ func (e *Engine) Decide(s *metrics.Snapshot, settings api.Settings) *Decision {
 	}
 	d.Peaks = e.lend.Peaks()
 	d.Trial = e.trial.Progress()
-	if s.Full {
+	// A target that is not read would pass for met.
+	if s.Full && !observing(settings.Mode) {
 		d.Targets = e.target.States()
 	}
 	d.finish()
+	if observing(settings.Mode) {
+		d.keepBounds(borrowers, e.policies)
+	}
 	return d
 }
 

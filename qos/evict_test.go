@@ -131,6 +131,7 @@ func TestOnlyLastingStarvationEvicts(t *testing.T) {
 	s := newScene(t)
 	hungry := func(name string, request api.Millicores) *metrics.PodSample {
 		p := s.batch(name, 0, 1)
+		p.Controller = "job"
 		p.Borrowed.CPU = request
 		p.CPU.Value = 150
 		p.CPUPressure = metrics.Some[api.Percent](90)
@@ -167,6 +168,7 @@ func TestWaitingIsNotStarvationIfTheNodeIsNotTheCause(t *testing.T) {
 			s.system.CPU = c.system
 			helper := workload.ContainerSpec{Name: "helper", Kind: c.kind, Limit: c.limit}
 			p := s.add("job", api.ClassBatch, corev1.PodQOSBurstable, helper)
+			p.Controller = "job"
 			p.Request = 400
 			p.CPU.Value = 50
 			p.Running[0].CPU = metrics.Some[api.Millicores](50)

@@ -27,6 +27,7 @@ func (s *scene) expectOffer(cpu api.Millicores, memory api.Bytes) {
 func lender(t *testing.T) (*scene, *metrics.PodSample) {
 	t.Helper()
 	s := newScene(t)
+	s.watchedFor(24 * time.Hour)
 	p := s.add("service", api.ClassNone, corev1.PodQOSBurstable)
 	p.Request = 2000
 	p.MemoryRequest = 3000 * mi

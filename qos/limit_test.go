@@ -49,8 +49,9 @@ func TestLentResourcesBecomeLimits(t *testing.T) {
 	s.expectFeature(api.FeatureLimits, api.StateActive, "counts millicores, so this limit is 2m")
 
 	s.settings.Limits.Enabled = false
+	s.override(p, api.LimitsKey, "containers: {app: {memory: 1Gi}}")
 	s.run(1)
-	s.expectNone(p.Running[2].Cgroup, plan.KnobMemoryMax)
+	s.expect(p.Running[2].Cgroup, plan.MemoryMax(200*mi))
 }
 
 func TestAMemoryLimitBelowUseIsRefusedOnce(t *testing.T) {

@@ -28,13 +28,13 @@ func TestProtectionIsSummedUpToTheRoot(t *testing.T) {
 	unmarked := s.service("c", corev1.PodQOSBurstable, 50)
 	optedOut := s.service("d", corev1.PodQOSBurstable, 60)
 	unmarked.Class = api.ClassNone
-	s.override(b, api.MemoryQoSKey, "minPercent: 100")
+	s.override(b, api.MemoryQoSKey, "minPercent: 10")
 	s.override(optedOut, api.MemoryQoSKey, "off")
 	s.run(1)
 	for _, path := range []workload.CgroupPath{a.Running[0].Cgroup, a.Cgroup, "/kubepods/burstable"} {
 		s.expect(path, plan.MemoryMin(200*mi), plan.MemoryLow(400*mi))
 	}
-	s.expect("/kubepods", plan.MemoryMin(1200*mi), plan.MemoryLow(1400*mi))
+	s.expect("/kubepods", plan.MemoryMin(300*mi), plan.MemoryLow(1400*mi))
 	for _, path := range []workload.CgroupPath{"/", unmarked.Cgroup, optedOut.Cgroup} {
 		s.expectNone(path, plan.KnobMemoryLow)
 	}

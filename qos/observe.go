@@ -8,7 +8,7 @@ import (
 	"github.com/headroom-dev/headroom/qos/policy"
 )
 
-// This file is all that observe mode changes in what is decided. No policy looks for it.
+// This file and borrowers.go are all that observe mode changes in what is decided. No policy looks for it.
 // The reconciler does the rest, for a plan that has Observe set.
 
 const (

@@ -198,15 +198,18 @@ func TestWhereAPodGoes(t *testing.T) {
 		},
 		"spread and unbound": {
 			requests:   []api.Millicores{2000},
-			annotation: "{threads: spread, bindMemory: false}",
+			annotation: "bindMemory: false",
 			want:       "p/a=0,2@",
+			change: func(s *scene, _ *metrics.PodSample, _ map[string][]int) {
+				s.settings.CPU.Pinning.Threads = api.ThreadsSpread
+			},
 		},
 		"too small": {requests: []api.Millicores{500}, inRefusal: "no container requests a whole CPU"},
 		"not at others' cost": {
-			requests:   []api.Millicores{1000},
-			annotation: "wholeL3: true",
-			inRefusal:  "it would leave 8000m for the other pods, which request 9000m",
+			requests:  []api.Millicores{1000},
+			inRefusal: "it would leave 8000m for the other pods, which is too little",
 			change: func(s *scene, _ *metrics.PodSample, _ map[string][]int) {
+				s.settings.CPU.Pinning.WholeL3 = true
 				s.pinned("other", api.ClassNone, 9000)
 			},
 		},
@@ -226,6 +229,9 @@ func TestWhereAPodGoes(t *testing.T) {
 func TestPinsUnderChurn(t *testing.T) {
 	for seed := range uint64(20) {
 		s, _ := pinScene(t)
+		s.settings.CPU.Pinning.Threads = api.ThreadsSpread
+		s.settings.CPU.Pinning.WholeL3 = true
+		const plain = "{threads: pack, wholeL3: false}"
 		random := rand.New(rand.NewPCG(seed, 0))
 		for step := range 60 {
 			switch n := random.IntN(10); {
@@ -233,7 +239,7 @@ func TestPinsUnderChurn(t *testing.T) {
 				class := []api.Class{api.ClassPinned, api.ClassExclusive}[n%2]
 				p := s.pinned(fmt.Sprint(step), class, api.Millicores(1000+random.IntN(3000)))
 				p.Request = p.Containers[0].Request * api.Millicores(random.IntN(2))
-				s.override(p, api.PinningKey, []string{"", "", "threads: spread", "wholeL3: true"}[random.IntN(4)])
+				s.override(p, api.PinningKey, []string{plain, plain, "wholeL3: false", "threads: pack"}[random.IntN(4)])
 			case n < 8 && len(s.Pods) > 0:
 				i := random.IntN(len(s.Pods))
 				s.Pods = slices.Delete(s.Pods, i, i+1)

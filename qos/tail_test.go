@@ -102,7 +102,7 @@ func TestOnlyTheStepThatHelpsIsKept(t *testing.T) {
 		n.run(25 * time.Second)
 		n.expectSteps("once each step has had its trial", cure)
 		n.expectTailReason("holding step " + []string{"1", "2", "3"}[cure] + " of 3, " + cure.String())
-		n.expectTailReason("/service woke late 6.0% of the time")
+		n.expectTailReason("(service woke late 6.0% of the time")
 		if cure == separateCPUs {
 			n.expectTailReason("tried without effect: cpu.idle on batch pods, SCHED_IDLE on batch threads")
 			n.expectBatch(1000, 1000, "on separate CPUs")

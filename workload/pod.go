@@ -22,6 +22,8 @@ type Pod struct {
 	Overrides api.Overrides
 	// Self marks the agent's own pod. Its waiting for a CPU is not counted as harm to a service.
 	Self bool
+	// Koordlet marks Koordinator's agent once it has started, and KoordletLimits a pod that it would limit.
+	Koordlet, KoordletLimits bool
 
 	// Requests and limits are those granted, as the kubelet sums them. A zero limit is none.
 	Request, Limit             api.Millicores
@@ -63,6 +65,7 @@ type Pod struct {
 	// Grace is the termination grace period. EndsBy is the deletionTimestamp, and zero until the pod is deleted.
 	Grace  time.Duration
 	EndsBy time.Time
+	Ending Ending
 
 	// Addresses holds the pod's own, and its node's.
 	Addresses []netip.Addr
@@ -111,6 +114,9 @@ type Mount struct {
 
 // Batch reports whether the pod is batch work. Every other pod is protected.
 func (p *Pod) Batch() bool { return p.Class == api.ClassBatch }
+
+// Borrows reports whether the pod requests lent resources.
+func (p *Pod) Borrows() bool { return p.Borrowed != Amount{} }
 
 // Pinnable reports whether the pod's class has CPUs of its own.
 func (p *Pod) Pinnable() bool { return p.Class == api.ClassPinned || p.Class == api.ClassExclusive }

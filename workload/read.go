@@ -27,6 +27,7 @@ func FromPod(p *corev1.Pod) Pod {
 		Started:  ptr.Deref(p.Status.StartTime, metav1.Time{}).Time,
 		Grace:    time.Duration(graceSeconds) * time.Second,
 		EndsBy:   ptr.Deref(p.DeletionTimestamp, metav1.Time{}).Time,
+		Ending:   readEnding(p),
 	}
 	_, pod.Static = p.Annotations[corev1.MirrorPodAnnotationKey]
 	if owner := metav1.GetControllerOfNoCopy(p); owner != nil {

@@ -5,6 +5,7 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
+	"path/filepath"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -14,20 +15,34 @@ import (
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/resourceversion"
 	"k8s.io/apimachinery/pkg/util/wait"
 
 	"github.com/headroom-dev/headroom/agent/kube"
 	"github.com/headroom-dev/headroom/api"
+	"github.com/headroom-dev/headroom/cgroup"
 	"github.com/headroom-dev/headroom/internal/mailbox"
 	"github.com/headroom-dev/headroom/internal/pause"
 	"github.com/headroom-dev/headroom/plan"
 	"github.com/headroom-dev/headroom/workload"
 )
 
+const (
+	// recheckInterval is shorter than a kubelet takes to finish a pod whose containers have ended, and than
+	// a new one takes to admit its pods.
+	recheckInterval = 40 * time.Millisecond
+	// repairInterval keeps a conflict with another controller from becoming a hot loop.
+	repairInterval = time.Second
+	// lastPatchWait is how long a stopping agent waits for the API server.
+	lastPatchWait = 2 * time.Second
+)
+
 // Cluster is the cluster state that the Advertiser reads. Node returns nil if the Node does not exist.
 type Cluster interface {
 	Node() *corev1.Node
 	Pods() []*workload.Pod
+	ListPods(context.Context) ([]*workload.Pod, error)
+	Layout() *cgroup.Layout
 }
 
 // Advertiser keeps the batch resources in the Node's status equal to the latest offer.
@@ -39,17 +54,21 @@ type Advertiser struct {
 	wake    chan struct{}
 	failure mailbox.LastError
 
-	mu sync.Mutex
-	// victims are the pods that the agent is evicting.
-	victims []types.UID
-	// patchedNode is the Node as it was before the last patch. The watch may still show it for a moment.
-	patchedNode *corev1.Node
-	patchedAt   time.Time
+	mu       sync.Mutex
+	endings  endings
+	arrivals arrivals
+	// patchedNode is the answer to the last patch. The watch may show an older Node for a moment.
+	patchedNode   *corev1.Node
+	patchedAmount workload.Amount
+	patchedAt     time.Time
 }
 
 // NewAdvertiser returns an Advertiser, which changes nothing until Run is called.
-func NewAdvertiser(client *kube.Client, cluster Cluster, record func(...plan.Record)) *Advertiser {
-	return &Advertiser{client: client, cluster: cluster, record: record, wake: make(chan struct{}, 1)}
+func NewAdvertiser(client *kube.Client, cluster Cluster, kubeletDir string, record func(...plan.Record)) *Advertiser {
+	a := &Advertiser{client: client, cluster: cluster, record: record, wake: make(chan struct{}, 1)}
+	a.endings.kubeletSocket = filepath.Join(kubeletDir, "pod-resources/kubelet.sock")
+	a.endings.signs = map[types.UID]endSigns{}
+	return a
 }
 
 // Submit sets the latest offer without blocking. It is called on every tick, and any change to the Node or a
@@ -66,88 +85,165 @@ func (a *Advertiser) Err() error { return a.failure.Get() }
 
 // Run patches the Node whenever it differs from the offer, until ctx ends.
 func (a *Advertiser) Run(ctx context.Context) {
+	var recheck <-chan time.Time
 	for failures := 0; ; {
 		select {
 		case <-ctx.Done():
+			a.restoreRequests(context.WithoutCancel(ctx))
 			return
 		case <-a.wake:
+		case <-recheck:
 		}
 		a.mu.Lock()
-		tried, err := a.advertise(ctx)
+		inForce, err := a.advertise(ctx, false)
 		a.mu.Unlock()
-		if !tried {
+		recheck = nil
+		if !inForce {
+			recheck = time.After(recheckInterval)
+		}
+		if err == nil {
+			failures = 0
 			continue
 		}
 		failures++
-		if err == nil {
-			failures = 0
-		}
-		// Pause even after a success, so that a conflict with another controller cannot become a hot loop.
 		pause.For(ctx, wait.Jitter(time.Second<<min(failures, 4), 0.5))
 	}
 }
 
-// withhold subtracts a victim's request from what the Node advertises, before the victim is evicted. Otherwise
-// the scheduler would bind its replacement here as soon as it has gone. A failed patch does not stop the
-// eviction.
+// restoreRequests puts back the requests of the pods that are leaving, since nothing will watch the kubelet now.
+func (a *Advertiser) restoreRequests(ctx context.Context) {
+	ctx, cancel := context.WithTimeout(ctx, lastPatchWait)
+	defer cancel()
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if a.endings.stop() {
+		_, _ = a.advertise(ctx, true)
+	}
+}
+
+// withhold lowers the offer at once, and takes a victim for a pod that is leaving, before the victim is evicted.
+// Otherwise the scheduler would bind its replacement here. A failed patch does not stop the eviction.
 func (a *Advertiser) withhold(ctx context.Context, victim types.UID) (undo func()) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	a.victims = append(a.victims, victim)
-	a.patchedNode = nil
-	_, _ = a.advertise(ctx)
+	a.endings.setEvicted(victim, time.Now())
+	_, _ = a.advertise(ctx, true)
+	mailbox.TrySend(a.wake, struct{}{})
 	return func() {
 		a.mu.Lock()
 		defer a.mu.Unlock()
-		a.victims = slices.DeleteFunc(a.victims, func(uid types.UID) bool { return uid == victim })
+		a.endings.setEvicted(victim, time.Time{})
 		mailbox.TrySend(a.wake, struct{}{})
 	}
 }
 
-// advertise patches the Node if it needs it, and reports whether it tried to.
-func (a *Advertiser) advertise(ctx context.Context) (tried bool, err error) {
-	node := a.cluster.Node()
+// advertise patches the Node if it needs it. inForce is false while the Node is to show anything but the offer
+// itself, since no event tells of all that can change the amount then.
+func (a *Advertiser) advertise(ctx context.Context, atOnce bool) (inForce bool, err error) {
+	node := a.node()
 	offer := a.latest.Load()
-	pods := a.cluster.Pods()
-	a.victims = slices.DeleteFunc(a.victims, func(uid types.UID) bool {
-		return !slices.ContainsFunc(pods, func(pod *workload.Pod) bool { return pod.Owner.UID == uid })
-	})
-	if node == nil || offer == nil || node == a.patchedNode && time.Since(a.patchedAt) < kube.RequestTimeout {
-		return false, nil
+	if node == nil || offer == nil {
+		return true, nil
 	}
-	remainingPods := slices.DeleteFunc(slices.Clone(pods), func(pod *workload.Pod) bool {
-		return pod.Removed || slices.Contains(a.victims, pod.Owner.UID)
-	})
-	changes := advertisement(node, *offer, remainingPods)
-	if len(changes) > 0 {
-		err = a.patch(ctx, node, changes)
+	defer func() { a.failure.Set(err) }()
+	pods := slices.DeleteFunc(slices.Clone(a.cluster.Pods()), func(pod *workload.Pod) bool { return pod.Removed })
+	amount, inForce := a.amount(ctx, node, offer, pods, atOnce)
+	changes := advertisement(node, amount, offer.Withdrawn, inForce)
+	isRepair := amount == a.patchedAmount && time.Since(a.patchedAt) < repairInterval
+	if len(changes) == 0 || isRepair {
+		return inForce && len(changes) == 0, nil
 	}
-	a.failure.Set(err)
-	if len(changes) > 0 && err == nil {
-		a.patchedNode = node
-		a.patchedAt = time.Now()
-		a.record(advertiseRecords(node, changes, offer.Reason)...)
+	if a.arrivals.takesRoom(amount) && !atOnce {
+		pods, err = a.withUnseen(ctx, pods)
+		if err != nil {
+			return false, err
+		}
+		amount, inForce = a.amount(ctx, node, offer, pods, false)
+		changes = advertisement(node, amount, offer.Withdrawn, inForce)
 	}
-	return len(changes) > 0, err
+	if len(changes) == 0 {
+		return inForce, nil
+	}
+	patched, err := a.patch(ctx, node, changes)
+	if err != nil {
+		return false, err
+	}
+	a.patchedNode = patched
+	a.patchedAmount = amount
+	a.patchedAt = time.Now()
+	a.record(advertiseRecords(node, changes, offer.Reason)...)
+	return inForce, nil
+}
+
+// node returns the newer of the watch's Node and the last patch's.
+func (a *Advertiser) node() *corev1.Node {
+	watched := a.cluster.Node()
+	if watched == nil || time.Since(a.patchedAt) >= kube.RequestTimeout {
+		return watched
+	}
+	order, err := resourceversion.CompareResourceVersion(watched.ResourceVersion, a.patchedNode.ResourceVersion)
+	if err == nil && order < 0 {
+		return a.patchedNode
+	}
+	return watched
+}
+
+// withUnseen adds the pods that are bound to the node, and that the watch has yet to show.
+func (a *Advertiser) withUnseen(ctx context.Context, pods []*workload.Pod) ([]*workload.Pod, error) {
+	listed, err := a.cluster.ListPods(ctx)
+	if err != nil {
+		return nil, fmt.Errorf("listing the node's pods before lowering its offer: %w", err)
+	}
+	unseen := slices.DeleteFunc(listed, func(pod *workload.Pod) bool { return a.arrivals.pods.Has(pod.Owner.UID) })
+	return append(pods, unseen...), nil
+}
+
+// amount returns what to advertise now. It is never less than the pods that stay request: a restarting kubelet
+// runs admission on its pods again, and would reject them. inForce reports that no pod holds it above the offer.
+func (a *Advertiser) amount(
+	ctx context.Context, node *corev1.Node, offer *plan.Offer, pods []*workload.Pod, atOnce bool,
+) (amount workload.Amount, inForce bool) {
+	advertised := workload.Lent(node.Status.Allocatable)
+	borrowers := slices.DeleteFunc(slices.Clone(pods), func(pod *workload.Pod) bool { return !pod.Borrows() })
+	var offered workload.Amount
+	var delay patience
+	if !offer.Withdrawn {
+		offered = offer.Amount
+	}
+	// The offer tells of a preemption a tick later, by when a victim may have ended.
+	preempting := offer.KeepAdvertised ||
+		slices.ContainsFunc(borrowers, func(p *workload.Pod) bool { return p.Preempted })
+	if preempting && !offer.Withdrawn {
+		offered = offered.Max(advertised)
+	}
+	if !atOnce {
+		delay = patienceFor(offer.Withdrawn)
+	}
+	borrowed := requested(borrowers)
+	heldUp := offered.Max(borrowed) != offered
+	amount = offered
+	if heldUp || atOnce {
+		staying := borrowed.Less(a.endings.leaving(ctx, a.cluster.Layout(), borrowers))
+		amount = offered.Max(staying)
+	}
+	a.arrivals.see(pods, borrowed, advertised, time.Now())
+	amount = a.arrivals.allow(amount, delay, time.Now())
+	return amount, amount == offered && !heldUp
+}
+
+func requested(pods []*workload.Pod) (sum workload.Amount) {
+	for _, pod := range pods {
+		sum = sum.Plus(pod.Borrowed)
+	}
+	return sum
 }
 
 // resourceChanges maps a resource to its new amount, or to nil for its removal.
 type resourceChanges map[corev1.ResourceName]*resource.Quantity
 
-// advertisement returns what must change on a Node. It never advertises less than the bound pods request: a
-// restarting kubelet runs admission on its pods again, and would reject them.
-func advertisement(node *corev1.Node, offer plan.Offer, pods []*workload.Pod) resourceChanges {
-	var requested workload.Amount
-	for _, pod := range pods {
-		requested = requested.Plus(pod.Borrowed)
-	}
-	amount := requested
-	if !offer.Withdrawn {
-		amount = amount.Max(offer.Amount)
-	}
-	if offer.KeepAdvertised {
-		amount = amount.Max(workload.Lent(node.Status.Allocatable))
-	}
+// advertisement returns what must change on a Node for it to show an amount. A withdrawn offer's resources are
+// removed once that is in force.
+func advertisement(node *corev1.Node, amount workload.Amount, withdrawn, inForce bool) resourceChanges {
 	changes := resourceChanges{}
 	for name, want := range (resourceChanges{
 		api.BatchCPU:    resource.NewQuantity(int64(amount.CPU), resource.DecimalSI),
@@ -155,12 +251,13 @@ func advertisement(node *corev1.Node, offer plan.Offer, pods []*workload.Pod) re
 	}) {
 		capacity, inCapacity := node.Status.Capacity[name]
 		allocatable, inAllocatable := node.Status.Allocatable[name]
+		absent := !inCapacity && !inAllocatable
 		switch {
+		case absent && amount == workload.Amount{}:
 		// Koordinator and Volcano use the same resource names, so leave theirs alone.
-		case offer.Withdrawn && !managedByAgent(node, name):
-		case offer.Withdrawn && amount == workload.Amount{}:
+		case withdrawn && !absent && !managedByAgent(node, name):
+		case withdrawn && inForce:
 			changes[name] = nil
-		case !inCapacity && !inAllocatable && amount == workload.Amount{}:
 		case !inCapacity || !inAllocatable || !capacity.Equal(*want) || !allocatable.Equal(*want):
 			changes[name] = want
 		}
@@ -178,7 +275,7 @@ func managedByAgent(node *corev1.Node, name corev1.ResourceName) bool {
 
 // patch sets both capacity and allocatable. The kubelet would copy capacity to allocatable, but only at its
 // next sync, and it would never remove these resources from allocatable.
-func (a *Advertiser) patch(ctx context.Context, node *corev1.Node, changes resourceChanges) error {
+func (a *Advertiser) patch(ctx context.Context, node *corev1.Node, changes resourceChanges) (*corev1.Node, error) {
 	var patch struct {
 		Status struct {
 			Capacity    resourceChanges `json:"capacity"`
@@ -187,15 +284,16 @@ func (a *Advertiser) patch(ctx context.Context, node *corev1.Node, changes resou
 	}
 	patch.Status.Capacity = changes
 	patch.Status.Allocatable = changes
+	patched := new(corev1.Node)
 	body, err := json.Marshal(patch)
 	if err == nil {
 		err = a.client.Urgent.Patch(types.MergePatchType).Resource("nodes").Name(node.Name).SubResource("status").
-			Param("fieldManager", kube.Component).Body(body).Timeout(kube.RequestTimeout).Do(ctx).Error()
+			Param("fieldManager", kube.Component).Body(body).Timeout(kube.RequestTimeout).Do(ctx).Into(patched)
 	}
 	if err != nil {
-		return fmt.Errorf("advertising on the Node: %w", err)
+		return nil, fmt.Errorf("advertising on the Node: %w", err)
 	}
-	return nil
+	return patched, nil
 }
 
 func advertiseRecords(node *corev1.Node, changes resourceChanges, reason plan.Reason) (records []plan.Record) {

@@ -10,7 +10,6 @@ import (
 
 	"github.com/headroom-dev/headroom/agent/kube"
 	"github.com/headroom-dev/headroom/api"
-	"github.com/headroom-dev/headroom/plan"
 	"github.com/headroom-dev/headroom/workload"
 )
 
@@ -26,33 +25,34 @@ func TestAdvertisement(t *testing.T) {
 		node.ManagedFields = []metav1.ManagedFieldsEntry{{Manager: manager, FieldsV1: metav1.NewFieldsV1(fields)}}
 		return node
 	}
-	same := plan.Offer{Amount: workload.Amount{CPU: 1000, Memory: 1 << 30}}
-	bound := []*workload.Pod{{Borrowed: workload.Amount{CPU: 1500, Memory: 1 << 20}}}
+	same := workload.Amount{CPU: 1000, Memory: 1 << 30}
+	held := workload.Amount{CPU: 1500, Memory: 1 << 30}
 	for _, c := range []struct {
-		name  string
-		node  *corev1.Node
-		offer plan.Offer
-		pods  []*workload.Pod
-		want  string
+		name               string
+		node               *corev1.Node
+		amount             workload.Amount
+		withdrawn, inForce bool
+		want               string
 	}{
-		{"nothing to lend yet", new(corev1.Node), plan.Offer{}, nil, `{}`},
+		{"nothing to lend yet", new(corev1.Node), workload.Amount{}, false, true, `{}`},
 		{
-			"a first offer", new(corev1.Node), same, nil,
+			"a first offer", new(corev1.Node), same, false, true,
 			`{"kubernetes.io/batch-cpu":"1k","kubernetes.io/batch-memory":"1Gi"}`,
 		},
-		{"no change", lending(kube.Component), same, nil, `{}`},
-		{"never below requests", lending(kube.Component), same, bound, `{"kubernetes.io/batch-cpu":"1500"}`},
+		{"no change", lending(kube.Component), same, false, true, `{}`},
+		{"withdrawn, with pods", lending(kube.Component), held, true, false, `{"kubernetes.io/batch-cpu":"1500"}`},
 		{
-			"withdrawn, with pods", lending(kube.Component), plan.Offer{Withdrawn: true}, bound,
-			`{"kubernetes.io/batch-cpu":"1500","kubernetes.io/batch-memory":"1Mi"}`,
+			"withdrawn, as the last pod leaves", lending(kube.Component), workload.Amount{}, true, false,
+			`{"kubernetes.io/batch-cpu":"0","kubernetes.io/batch-memory":"0"}`,
 		},
 		{
-			"withdrawn", lending(kube.Component), plan.Offer{Withdrawn: true}, nil,
+			"withdrawn", lending(kube.Component), workload.Amount{}, true, true,
 			`{"kubernetes.io/batch-cpu":null,"kubernetes.io/batch-memory":null}`,
 		},
-		{"another tool's", lending("koord-manager"), plan.Offer{Withdrawn: true}, bound, `{}`},
+		{"another tool's", lending("koord-manager"), held, true, false, `{}`},
 	} {
-		if got, err := json.Marshal(advertisement(c.node, c.offer, c.pods)); err != nil || string(got) != c.want {
+		got, err := json.Marshal(advertisement(c.node, c.amount, c.withdrawn, c.inForce))
+		if err != nil || string(got) != c.want {
 			t.Errorf("%s: got %s, %v", c.name, got, err)
 		}
 	}

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -24,8 +25,12 @@ type knownPod struct {
 	// reportedError is the last error that was sent as an Event on the pod. classError is the part of it that
 	// concerns the class.
 	reportedError, classError string
-	// unmarked is set while drain mode has taken the pod's class and overrides away.
-	unmarked bool
+	// reportedCaps is the last Event about overrides that ask for too much.
+	reportedCaps string
+	// stored is the Pod as it is saved in the state folder, with the last good value of each override.
+	stored []byte
+	// settings is what the pod was classified by.
+	settings *api.Settings
 }
 
 // containerStart is a container start that was learned from NRI.
@@ -50,12 +55,12 @@ func (v *View) classify(source *podObject, old knownPod) knownPod {
 	if namespace == nil && old.pod != nil && !workload.NamesClass(source) && !workload.NamesClass(old.source) {
 		pod.Class = old.pod.Class
 	}
-	if !v.classes.Allows(pod.Class, source.Namespace) && source.UID != v.agentPodUID {
+	if !v.allows(pod.Class, source.Namespace) && source.UID != v.agentPodUID {
 		classErr = errors.Join(classErr, v.demote(&pod, namespace))
 	}
 	// Drain mode treats every pod but the borrowers as unmarked, so every policy lets go of them.
-	unmarked := v.draining && pod.Borrowed == workload.Amount{}
-	samePod := old.source == source && !old.pod.Removed && old.unmarked == unmarked
+	unmarked := v.settings != nil && v.settings.Mode == api.ModeDrain && !pod.Borrows()
+	samePod := old.source == source && !old.pod.Removed && old.settings == v.settings
 	if samePod && (unmarked || old.pod.Class == pod.Class) && old.classError == fmt.Sprint(classErr) {
 		return old
 	}
@@ -66,18 +71,25 @@ func (v *View) classify(source *podObject, old knownPod) knownPod {
 	}
 	var err error
 	pod.Overrides, err = pod.Overrides.Update(source.Annotations)
+	stored := source.trimmedForStore
 	if err != nil {
+		stored = withGoodOverrides(stored, old.stored)
 		err = fmt.Errorf("%w; the last good value stays in force", err)
 	}
 	if classErr != nil {
 		err = errors.Join(fmt.Errorf("%w; the pod's class is %s", classErr, pod.Class), err)
 	}
 	err = errors.Join(err, source.koordinatorError)
+	// Either would let a batch pod take memory from others. Where it could as well have no class, it may avoid
+	// eviction. Whether a borrower may is decided at admission.
+	pod.Overrides.KeepsMemoryQoS = pod.Batch()
+	pod.Overrides.KeepsEviction = pod.Batch() && !pod.Borrows() && !v.allows(api.ClassNone, source.Namespace)
 	if unmarked {
 		pod.Class = api.ClassNone
 		pod.Overrides = api.Overrides{}
 	}
-	next := knownPod{source: source, pod: &pod, classError: fmt.Sprint(classErr), unmarked: unmarked}
+	next := knownPod{source: source, pod: &pod, classError: fmt.Sprint(classErr), stored: stored, settings: v.settings}
+	next.reportedCaps = v.reportCaps(&pod, old.reportedCaps)
 	next = next.withStarts(old.starts)
 	if err != nil {
 		next.reportedError = err.Error()
@@ -91,13 +103,30 @@ func (v *View) classify(source *podObject, old knownPod) knownPod {
 	return next
 }
 
+func (v *View) allows(class api.Class, namespace string) bool {
+	return v.settings == nil || v.settings.Classes.Allows(class, namespace)
+}
+
+// reportCaps tells a pod's owner which overrides ask for too much, unless that is what the owner was last told.
+func (v *View) reportCaps(pod *workload.Pod, last string) string {
+	if v.settings == nil {
+		return last
+	}
+	capped := strings.Join(pod.Overrides.Capped(*v.settings), "; ")
+	if capped != "" && capped != last {
+		v.events.Event(kube.PodReference(pod.Owner), corev1.EventTypeWarning, "OverrideCapped",
+			"An annotation asks for more than the node's settings allow, so "+capped)
+	}
+	return capped
+}
+
 // demote handles a pod whose class is not allowed in its namespace. The pod gets the class that it would have
 // without asking for one, or no class if that is not allowed either. A pod that borrows stays batch: otherwise
 // it would use lent capacity with no limit on it.
 func (v *View) demote(pod *workload.Pod, namespace metav1.Object) error {
 	refused := pod.Class
 	_ = pod.Classify(new(metav1.ObjectMeta), namespace)
-	if pod.Borrowed == (workload.Amount{}) && !v.classes.Allows(pod.Class, pod.Owner.Namespace) {
+	if pod.Borrowed == (workload.Amount{}) && !v.allows(pod.Class, pod.Owner.Namespace) {
 		pod.Class = api.ClassNone
 	}
 	if pod.Class == refused {

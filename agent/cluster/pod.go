@@ -38,11 +38,14 @@ func trimPod(p *corev1.Pod) runtime.Object { return newPodObject(p) }
 func newPodObject(p *corev1.Pod) *podObject {
 	meta, koordinatorError := koordinator.Translate(p)
 	meta = trimMeta(meta)
+	pod := workload.FromPod(p)
+	pod.Koordlet = koordinator.IsKoordlet(p) && !pod.Starting
+	pod.KoordletLimits = koordinator.KoordletLimits(p)
 	return &podObject{
 		ObjectMeta:       meta,
 		koordinatorError: koordinatorError,
 		phase:            p.Status.Phase,
-		pod:              workload.FromPod(p),
+		pod:              pod,
 		trimmedForStore:  trimmedForStore(p, meta),
 	}
 }

@@ -85,6 +85,22 @@ func trimmedForStore(p *corev1.Pod, meta metav1.ObjectMeta) []byte {
 	return data
 }
 
+// withGoodOverrides gives each annotation of an encoded Pod that has a mistake its value in the earlier one.
+func withGoodOverrides(encoded, earlier []byte) []byte {
+	var pod, before corev1.Pod
+	if pod.Unmarshal(encoded) != nil || before.Unmarshal(earlier) != nil {
+		return encoded
+	}
+	for key, good := range before.Annotations {
+		text, set := pod.Annotations[key]
+		if _, mistake := (api.Overrides{}).Update(map[string]string{key: text}); set && mistake != nil {
+			pod.Annotations[key] = good
+		}
+	}
+	data, _ := pod.Marshal()
+	return data
+}
+
 // ToStore returns the pods to save in the state folder. It leaves out static pods, since the kubelet recreates
 // their mirror pods.
 func (v *View) ToStore() (pods []state.Pod) {
@@ -92,7 +108,7 @@ func (v *View) ToStore() (pods []state.Pod) {
 	defer v.mu.Unlock()
 	for _, pod := range v.list {
 		if !pod.Static {
-			pods = append(pods, state.Pod{Class: pod.Class, Pod: v.known[pod.Owner.UID].source.trimmedForStore})
+			pods = append(pods, state.Pod{Class: pod.Class, Pod: v.known[pod.Owner.UID].stored})
 		}
 	}
 	return pods
@@ -119,6 +135,6 @@ func (v *View) Resume(stored []state.Pod) {
 		// It may have been resized since it was stored.
 		pod.ResourcesUncertain = true
 		pod.Overrides, _ = pod.Overrides.Update(source.Annotations)
-		v.known[source.UID] = knownPod{source: source, pod: &pod}
+		v.known[source.UID] = knownPod{source: source, pod: &pod, stored: source.trimmedForStore}
 	}
 }

@@ -30,6 +30,7 @@ import (
 // View caches the Node, its pods and the namespaces. While the API server is unreachable, it keeps their last
 // known state.
 type View struct {
+	client   *kube.Client
 	nodeName string
 	// agentPodUID is empty if the agent does not run in a pod.
 	agentPodUID types.UID
@@ -45,16 +46,19 @@ type View struct {
 
 	mu sync.Mutex
 	// stale is set when list and known must be rebuilt.
-	stale    bool
-	classes  api.ClassSettings
-	draining bool
+	stale bool
+	// settings is nil until Configure is called, and is replaced when they change.
+	settings *api.Settings
 	list     []*workload.Pod
 	known    map[types.UID]knownPod
 }
 
 // NewView returns a View that calls wake after each change. self is the UID of the agent's own pod, if it runs in one.
 func NewView(client *kube.Client, node string, self types.UID, log *slog.Logger, wake func()) *View {
-	v := &View{nodeName: node, agentPodUID: self, events: client.Events, log: log, known: map[types.UID]knownPod{}}
+	v := &View{
+		client: client, nodeName: node, agentPodUID: self, events: client.Events, log: log,
+		known: map[types.UID]knownPod{},
+	}
 	changed := func() {
 		v.mu.Lock()
 		defer v.mu.Unlock()
@@ -100,6 +104,14 @@ func (v *View) Run(ctx context.Context) {
 
 // UseLayout tells the view where the pods' cgroups are.
 func (v *View) UseLayout(layout cgroup.Layout) { v.layout.Store(&layout) }
+
+// Layout is nil until the cgroups have been found.
+func (v *View) Layout() *cgroup.Layout { return v.layout.Load() }
+
+// ListPods asks the API server for the unfinished pods, of which the watch may not have told yet.
+func (v *View) ListPods(ctx context.Context) ([]*workload.Pod, error) {
+	return ListPods(ctx, v.client, v.nodeName)
+}
 
 // Missing describes what the view is still waiting for. It returns "" once the view is complete.
 func (v *View) Missing() string {
@@ -149,16 +161,19 @@ func (v *View) Running() (keys []workload.PodKey) {
 	return keys
 }
 
-// Configure takes the settings that decide a pod's class: which namespaces may use each, and the mode.
+// Configure takes the settings, which decide a pod's class and how far its overrides may go.
 func (v *View) Configure(settings api.Settings) {
 	v.mu.Lock()
 	defer v.mu.Unlock()
-	draining := settings.Mode == api.ModeDrain
-	if settings.Classes != v.classes || draining != v.draining {
-		v.classes = settings.Classes
-		v.draining = draining
+	if v.settings == nil || settings != *v.settings {
+		v.settings = new(settings)
 		v.stale = true
 	}
+}
+
+// HasKoordlet reports whether Koordinator's agent runs on the node.
+func (v *View) HasKoordlet() bool {
+	return slices.ContainsFunc(v.Pods(), func(pod *workload.Pod) bool { return pod.Koordlet })
 }
 
 // Pods lists the unfinished pods, and the finished or deleted ones that still have processes. The returned

@@ -31,6 +31,10 @@ type Client struct {
 	Urgent rest.Interface
 	Events record.EventRecorder
 	Close  func()
+
+	node string
+	// reviews has a rate limit of its own too, since whoever can reach the agent's port can cause a review.
+	reviews rest.Interface
 }
 
 // NewClient returns a Client. It sends no request.
@@ -39,12 +43,14 @@ func NewClient(config *rest.Config, node string) (*Client, error) {
 	if err := errors.Join(corev1.AddToScheme(scheme), api.AddToScheme(scheme)); err != nil {
 		return nil, err
 	}
+	id := &identity{node: node}
 	client := func(path string, gv schema.GroupVersion, contentType string) (rest.Interface, error) {
 		c := rest.CopyConfig(config)
 		c.APIPath = path
 		c.GroupVersion = &gv
 		c.ContentType = contentType
 		c.UserAgent = Component
+		c.Wrap(id.wrap)
 		c.NegotiatedSerializer = serializer.NewCodecFactory(scheme).WithoutConversion()
 		return rest.RESTClientFor(c)
 	}
@@ -52,7 +58,8 @@ func NewClient(config *rest.Config, node string) (*Client, error) {
 	urgent, urgentErr := client("/api", corev1.SchemeGroupVersion, runtime.ContentTypeJSON)
 	headroomVersion := schema.GroupVersion{Group: api.Group, Version: api.Version}
 	headroom, err := client("/apis", headroomVersion, runtime.ContentTypeJSON)
-	if err := errors.Join(coreErr, urgentErr, err); err != nil {
+	reviews, reviewsErr := client("/apis", headroomVersion, runtime.ContentTypeJSON)
+	if err := errors.Join(coreErr, urgentErr, reviewsErr, err); err != nil {
 		return nil, fmt.Errorf("setting up the API client: %w", err)
 	}
 	broadcaster := record.NewBroadcaster(record.WithCorrelatorOptions(record.CorrelatorOptions{
@@ -71,5 +78,7 @@ func NewClient(config *rest.Config, node string) (*Client, error) {
 		Headroom: headroom,
 		Events:   plainEvents{events},
 		Close:    broadcaster.Shutdown,
+		node:     node,
+		reviews:  reviews,
 	}, nil
 }

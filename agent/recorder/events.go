@@ -35,7 +35,10 @@ func newPodEvents(events record.EventRecorder, isStaying func(types.UID) bool) *
 	return &podEvents{events: events, isStaying: isStaying, lastAction: lru.New(maxEntries)}
 }
 
-func (p *podEvents) emit(r plan.Record, v decisions.View) {
+func (p *podEvents) emit(r plan.Record) {
+	// Whoever reads an Event may have rights in only its namespace.
+	r.Reason = r.Reason.For(r.Owner.Namespace)
+	v := decisions.ViewOf(r)
 	if v.Reason == "" || r.Owner.Name == "" || !p.needsEvent(r, v.Reason) {
 		return
 	}

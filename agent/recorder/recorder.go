@@ -84,5 +84,5 @@ func (r *Recorder) handle(ctx context.Context, record plan.Record) {
 		attrs = append(attrs, slog.String("cgroup", string(record.Cgroup)))
 	}
 	r.Log.LogAttrs(ctx, view.Level, string(record.Action), attrs...)
-	r.podEvents.emit(record, view)
+	r.podEvents.emit(record)
 }

@@ -7,7 +7,6 @@ import (
 	"time"
 
 	"k8s.io/apimachinery/pkg/util/wait"
-	"k8s.io/utils/ptr"
 
 	corev1 "k8s.io/api/core/v1"
 
@@ -20,6 +19,8 @@ const CountEvery = time.Hour
 // MetricPublisher keeps the node's NodeMetric current.
 type MetricPublisher struct {
 	Client *kube.Client
+	// Namespace is that of the agents' DaemonSet.
+	Namespace string
 	// Node returns nil if the Node does not exist.
 	Node    func() *corev1.Node
 	History History
@@ -62,13 +63,12 @@ func (p MetricPublisher) Run(ctx context.Context, reports <-chan *Report) {
 	}
 }
 
-// countNodes lists one node, and reads how many more there are. It returns zero if that fails.
+// countNodes reads how many nodes should have an agent, since it may not list them. It returns zero if that fails.
 func (p MetricPublisher) countNodes(ctx context.Context) int {
-	var list corev1.NodeList
-	request := p.Client.Core.Get().Resource("nodes").Param("limit", "1").Timeout(kube.RequestTimeout)
-	if err := request.Do(ctx).Into(&list); err != nil {
+	agents, err := p.Client.DaemonSet(ctx, p.Namespace)
+	if err != nil {
 		p.Log.Debug("cannot count the nodes", "error", err)
 		return 0
 	}
-	return len(list.Items) + int(ptr.Deref(list.RemainingItemCount, 0))
+	return int(agents.Status.DesiredNumberScheduled)
 }

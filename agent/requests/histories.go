@@ -5,8 +5,10 @@ import (
 	"encoding/json"
 	"errors"
 	"log/slog"
+	"slices"
 	"time"
 
+	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/headroom-dev/headroom/agent/kube"
@@ -16,56 +18,107 @@ import (
 	"github.com/headroom-dev/headroom/internal/pause"
 )
 
-// restFactor is how many times as long as an answer has taken the agent waits before the next.
-const restFactor = 20
+const (
+	// restFactor is how many times as long as an answer has taken the agent waits before the next.
+	restFactor = 20
+	// keepFor is how long a request stays. The command has given up by then.
+	keepFor = time.Minute
+	// mostRemovals bounds a turn, since the node's reports share the client's rate limit.
+	mostRemovals = 2
+)
 
-// Histories answers HistoryRequests.
+// Histories answers HistoryRequests, and deletes those that their makers have left behind.
 type Histories struct {
-	inbox  *inbox
+	inbox  *inbox[*api.HistoryRequest]
 	source func() health.Source
-	// last is the request that was answered last, which the watch may still show as open.
-	last types.UID
+	known  map[types.UID]*historyState
 }
+
+type historyState struct {
+	// seenAt is by the node's clock, which need not agree with the API server's.
+	seenAt time.Time
+	// answered is set before the watch shows the answer.
+	answered bool
+}
+
+func (s *historyState) expired() bool { return time.Since(s.seenAt) >= keepFor }
 
 // NewHistories watches nothing until Run is called.
 func NewHistories(client *kube.Client, node string, source func() health.Source, log *slog.Logger) *Histories {
-	return &Histories{inbox: newInbox(client, &api.HistoryRequest{}, "historyrequests", node, log), source: source}
+	return &Histories{
+		inbox:  newInbox(client, &api.HistoryRequest{}, "historyrequests", node, trimHistoryRequest, log),
+		source: source,
+	}
+}
+
+// trimHistoryRequest keeps only whether there is an answer.
+func trimHistoryRequest(r *api.HistoryRequest) runtime.Object {
+	trimmed := &api.HistoryRequest{ObjectMeta: trimMeta(r.ObjectMeta), Spec: r.Spec}
+	if r.Status != (api.HistoryRequestStatus{}) {
+		trimmed.Status.Answer = "given"
+	}
+	return trimmed
 }
 
 // Run answers until ctx ends.
-func (h *Histories) Run(ctx context.Context) { h.inbox.run(ctx, h.answerOldest) }
+func (h *Histories) Run(ctx context.Context) {
+	h.inbox.run(ctx, server[*api.HistoryRequest]{waiting: h.waiting, serve: h.serve})
+}
 
-func (h *Histories) answerOldest(ctx context.Context) error {
-	for _, request := range list[*api.HistoryRequest](h.inbox) {
-		if request.Status != (api.HistoryRequestStatus{}) || request.UID == h.last {
-			continue
+func (h *Histories) waiting(all []*api.HistoryRequest) (waiting []*api.HistoryRequest) {
+	known := make(map[types.UID]*historyState, len(all))
+	for _, request := range all {
+		state := h.known[request.UID]
+		if state == nil {
+			state = &historyState{seenAt: time.Now(), answered: request.Status.Answer != ""}
 		}
-		started := time.Now()
-		status := h.answer(request)
-		took := time.Since(started)
-		if err := setStatus(ctx, h.inbox, request, status); err != nil {
-			return err
+		known[request.UID] = state
+		if !state.answered || state.expired() {
+			waiting = append(waiting, request)
 		}
-		h.last = request.UID
-		pause.For(ctx, restFactor*took)
-		h.inbox.changed()
-		break
 	}
-	return nil
+	h.known = known
+	return waiting
+}
+
+// serve answers the newest request, since someone is likeliest to be waiting for that.
+func (h *Histories) serve(ctx context.Context, waiting []*api.HistoryRequest) (err error) {
+	isOpen := func(request *api.HistoryRequest) bool { return !h.known[request.UID].expired() }
+	expired := slices.DeleteFunc(slices.Clone(waiting), isOpen)
+	for _, request := range expired[:min(len(expired), mostRemovals)] {
+		err = errors.Join(err, h.inbox.remove(ctx, request))
+	}
+	for _, request := range slices.Backward(waiting) {
+		if isOpen(request) {
+			return errors.Join(err, h.answerAndRest(ctx, request))
+		}
+	}
+	return err
+}
+
+func (h *Histories) answerAndRest(ctx context.Context, request *api.HistoryRequest) error {
+	started := time.Now()
+	status := h.answer(request)
+	took := time.Since(started)
+	err := setStatus(ctx, h.inbox, request, status)
+	h.known[request.UID].answered = err == nil
+	pause.For(ctx, restFactor*took)
+	return err
 }
 
 func (h *Histories) answer(request *api.HistoryRequest) api.HistoryRequestStatus {
 	const mostRecords = 100
-	spec := request.Spec
+	namespace, spec := request.Namespace, request.Spec
 	question := health.Question{
-		Namespace: request.Namespace, Name: spec.PodName, From: time.Unix(spec.From, 0), To: time.Unix(spec.To, 0),
+		Namespace: namespace, Name: spec.PodName, From: time.Unix(spec.From, 0), To: time.Unix(spec.To, 0),
 	}
-	query := decisions.Query{Namespace: request.Namespace, Name: spec.PodName, Until: question.To, Limit: mostRecords}
+	// To is a whole second, all of which counts.
+	until := question.To.Add(time.Second)
+	query := decisions.Query{Namespace: namespace, Name: spec.PodName, Until: until, Limit: mostRecords}
 	source := h.source()
 	account, accountErr := source.Account(question, time.Now())
-	account.HideOthers(request.Namespace)
 	records, recordsErr := decisions.Read(source.Dir, query)
-	text, err := json.Marshal(health.Reply{Account: account, Records: records})
+	text, err := json.Marshal(health.Reply{Account: account.For(namespace), Records: records.For(namespace)})
 	if err := errors.Join(accountErr, recordsErr, err); err != nil {
 		return api.HistoryRequestStatus{Error: err.Error()}
 	}

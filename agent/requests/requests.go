@@ -7,6 +7,7 @@ import (
 	"context"
 	"encoding/json"
 	"log/slog"
+	"maps"
 	"slices"
 	"sync"
 	"time"
@@ -23,77 +24,140 @@ import (
 	"github.com/headroom-dev/headroom/internal/pause"
 )
 
-// pace is the least time between two passes, which bounds what a flood of requests costs the node.
-const pace = time.Second
+const (
+	// pace is the least time between two turns, which bounds what a flood of requests costs the node.
+	pace = time.Second
+	// A namespace whose turn has failed gets no other for retryAfter.
+	retryAfter = 10 * time.Second
+	// forgetTurnAfter outlasts a namespace's requests, or it could get to the front by making them anew.
+	forgetTurnAfter = 10 * time.Minute
+)
 
-// inbox follows the objects of one kind that name this node.
-type inbox struct {
+type object interface {
+	metav1.Object
+	runtime.Object
+}
+
+// server is the work on one kind of request.
+type server[T object] struct {
+	// waiting picks those that need some work now.
+	waiting func(all []T) []T
+	// serve does a bounded part of that work. It gets one namespace's requests, the oldest first.
+	serve func(ctx context.Context, waiting []T) error
+}
+
+// inbox follows the objects of one kind that name this node, and has their namespaces take turns.
+type inbox[T object] struct {
 	client   *kube.Client
 	resource string
 	log      *slog.Logger
 	mirror   *kube.Mirror
 	changes  chan struct{}
+	// dueAt is when each namespace that was served lately may have its next turn.
+	dueAt map[string]time.Time
 }
 
-func newInbox[T runtime.Object](client *kube.Client, kind T, resource, node string, log *slog.Logger) *inbox {
-	in := &inbox{client: client, resource: resource, log: log, changes: make(chan struct{}, 1)}
+// newInbox keeps what trim leaves of each object.
+func newInbox[T object](
+	client *kube.Client, kind T, resource, node string, trim func(T) runtime.Object, log *slog.Logger,
+) *inbox[T] {
+	in := &inbox[T]{
+		client: client, resource: resource, log: log, changes: make(chan struct{}, 1), dueAt: map[string]time.Time{},
+	}
 	onThisNode := fields.OneTermEqualSelector("spec.nodeName", node)
-	whole := func(object T) runtime.Object { return object }
-	in.mirror = kube.Watch(client.Headroom, kind, resource, "", onThisNode, whole, in.changed)
+	changed := func() { mailbox.TrySend(in.changes, struct{}{}) }
+	in.mirror = kube.Watch(client.Headroom, kind, resource, "", onThisNode, trim, changed)
 	return in
 }
 
-func (in *inbox) changed() { mailbox.TrySend(in.changes, struct{}{}) }
+// trimMeta leaves out the parts that a tenant can make as large as it likes.
+func trimMeta(m metav1.ObjectMeta) metav1.ObjectMeta {
+	return metav1.ObjectMeta{
+		Namespace: m.Namespace, Name: m.Name, UID: m.UID, ResourceVersion: m.ResourceVersion,
+		CreationTimestamp: m.CreationTimestamp, DeletionTimestamp: m.DeletionTimestamp,
+	}
+}
 
-// run calls pass after each change, until ctx ends. A pass that fails is made again.
-func (in *inbox) run(ctx context.Context, pass func(context.Context) error) {
+// run gives out turns until ctx ends.
+func (in *inbox[T]) run(ctx context.Context, s server[T]) {
 	var watching sync.WaitGroup
 	defer watching.Wait()
 	watching.Go(func() { in.mirror.Run(ctx, func() bool { return false }) })
-	for {
+	for ctx.Err() == nil {
+		all := in.list()
+		in.giveTurn(ctx, s, s.waiting(all))
+		if len(all) > 0 {
+			pause.For(ctx, pace)
+			continue
+		}
 		select {
 		case <-ctx.Done():
-			return
 		case <-in.changes:
 		}
-		if err := pass(ctx); err != nil && ctx.Err() == nil {
-			in.log.Warn("cannot answer a request", "resource", in.resource, "error", err)
-			pause.For(ctx, kube.RequestTimeout)
-			in.changed()
-		}
-		pause.For(ctx, pace)
 	}
 }
 
-// list returns the objects, the oldest first.
-func list[T metav1.Object](in *inbox) (all []T) {
-	for _, object := range in.mirror.List() {
-		if typed, ok := object.(T); ok {
-			all = append(all, typed)
+// list leaves out the objects that are being deleted.
+func (in *inbox[T]) list() (all []T) {
+	for _, stored := range in.mirror.List() {
+		if request, ok := stored.(T); ok && request.GetDeletionTimestamp() == nil {
+			all = append(all, request)
 		}
 	}
-	slices.SortFunc(all, func(a, b T) int {
-		byAge := a.GetCreationTimestamp().Compare(b.GetCreationTimestamp().Time)
-		return cmp.Or(byAge, cmp.Compare(a.GetUID(), b.GetUID()))
-	})
 	return all
 }
 
+// giveTurn serves the namespace that has been due for longest.
+func (in *inbox[T]) giveTurn(ctx context.Context, s server[T], waiting []T) {
+	maps.DeleteFunc(in.dueAt, func(_ string, due time.Time) bool { return time.Since(due) > forgetTurnAfter })
+	if len(waiting) == 0 {
+		return
+	}
+	byTurn := func(a, b T) int { return in.dueAt[a.GetNamespace()].Compare(in.dueAt[b.GetNamespace()]) }
+	namespace := slices.MinFunc(waiting, byTurn).GetNamespace()
+	if time.Now().Before(in.dueAt[namespace]) {
+		return
+	}
+	own := slices.DeleteFunc(waiting, func(request T) bool { return request.GetNamespace() != namespace })
+	slices.SortFunc(own, func(a, b T) int {
+		byAge := a.GetCreationTimestamp().Compare(b.GetCreationTimestamp().Time)
+		return cmp.Or(byAge, cmp.Compare(a.GetUID(), b.GetUID()))
+	})
+	err := s.serve(ctx, own)
+	in.dueAt[namespace] = time.Now()
+	if err != nil && ctx.Err() == nil {
+		in.log.Warn("cannot serve a request", "resource", in.resource, "namespace", namespace, "error", err)
+		in.dueAt[namespace] = time.Now().Add(retryAfter)
+	}
+}
+
 // setStatus does nothing if the object is gone. With the UID in it, the patch cannot reach a namesake.
-func setStatus[T api.TrialStatus | api.HistoryRequestStatus](
-	ctx context.Context, in *inbox, object metav1.Object, status T,
+func setStatus[T object, S api.TrialStatus | api.HistoryRequestStatus](
+	ctx context.Context, in *inbox[T], request T, status S,
 ) error {
 	patch, err := json.Marshal(struct {
 		Metadata metav1.ObjectMeta `json:"metadata"`
-		Status   T                 `json:"status"`
-	}{metav1.ObjectMeta{UID: object.GetUID()}, status})
+		Status   S                 `json:"status"`
+	}{metav1.ObjectMeta{UID: request.GetUID()}, status})
 	if err != nil {
 		return err
 	}
 	err = in.client.Headroom.Patch(types.MergePatchType).
-		Namespace(object.GetNamespace()).Resource(in.resource).Name(object.GetName()).SubResource("status").
+		Namespace(request.GetNamespace()).Resource(in.resource).Name(request.GetName()).SubResource("status").
 		Body(patch).Timeout(kube.RequestTimeout).Do(ctx).Error()
 	if apierrors.IsNotFound(err) {
+		return nil
+	}
+	return err
+}
+
+// remove does nothing if the object is gone, or a namesake has its place.
+func (in *inbox[T]) remove(ctx context.Context, request T) error {
+	err := in.client.Headroom.Delete().
+		Namespace(request.GetNamespace()).Resource(in.resource).Name(request.GetName()).
+		Body(metav1.NewPreconditionDeleteOptions(string(request.GetUID()))).
+		Timeout(kube.RequestTimeout).Do(ctx).Error()
+	if apierrors.IsNotFound(err) || apierrors.IsConflict(err) {
 		return nil
 	}
 	return err

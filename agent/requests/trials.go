@@ -2,12 +2,13 @@ package requests
 
 import (
 	"context"
-	"errors"
 	"log/slog"
 	"sync/atomic"
 	"time"
 
+	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/tools/cache"
 
 	"github.com/headroom-dev/headroom/agent/kube"
 	"github.com/headroom-dev/headroom/api"
@@ -19,95 +20,113 @@ const staleAfter = 5 * time.Minute
 
 // Trials hands the loop one trial at a time, and publishes its progress. It is safe for concurrent use.
 type Trials struct {
-	inbox    *inbox
-	asked    atomic.Pointer[plan.Trial]
+	inbox *inbox[*api.Trial]
+	// started is the trial that the loop is to run, or nil.
+	started  atomic.Pointer[api.Trial]
 	progress atomic.Pointer[plan.TrialProgress]
-	// ended holds the trials whose last status has been written, until the watch shows that.
-	ended map[types.UID]bool
+	known    map[types.UID]*trialState
+}
+
+type trialState struct {
+	// taken is set once the trial has been started or refused.
+	taken bool
+	// status is the latest, and written the phase that the API server has. The watch may not show that yet.
+	status  api.TrialStatus
+	written api.TrialPhase
 }
 
 // NewTrials watches nothing until Run is called.
 func NewTrials(client *kube.Client, node string, log *slog.Logger) *Trials {
-	t := &Trials{inbox: newInbox(client, &api.Trial{}, "trials", node, log)}
+	t := &Trials{inbox: newInbox(client, &api.Trial{}, "trials", node, trimTrial, log)}
 	t.progress.Store(new(plan.TrialProgress))
 	return t
 }
 
+func trimTrial(t *api.Trial) runtime.Object {
+	return &api.Trial{ObjectMeta: trimMeta(t.ObjectMeta), Spec: t.Spec, Status: api.TrialStatus{Phase: t.Status.Phase}}
+}
+
 // Asked returns the trial to run, or nil. It reads the watch's cache, so a deletion ends a trial at the next tick.
 func (t *Trials) Asked() *plan.Trial {
-	asked := t.asked.Load()
-	if asked == nil {
+	started := t.started.Load()
+	if started == nil {
 		return nil
 	}
-	for _, trial := range list[*api.Trial](t.inbox) {
-		if trial.UID == asked.UID && trial.DeletionTimestamp == nil {
-			return asked
-		}
+	trial := kube.Lookup[*api.Trial](t.inbox.mirror, cache.MetaObjectToName(started).String())
+	if trial == nil || trial.UID != started.UID || trial.DeletionTimestamp != nil {
+		return nil
 	}
-	return nil
+	return &plan.Trial{
+		UID:      trial.UID,
+		Pod:      types.NamespacedName{Namespace: trial.Namespace, Name: trial.Spec.PodName},
+		Duration: time.Duration(trial.Spec.Seconds) * time.Second,
+		Turn:     time.Duration(max(1, trial.Spec.TurnSeconds)) * time.Second,
+	}
 }
 
 // Submit takes the loop's progress, without blocking.
-func (t *Trials) Submit(progress plan.TrialProgress) {
-	if last := t.progress.Load(); progress.UID != last.UID || progress.Status.Phase != last.Status.Phase {
-		t.progress.Store(new(progress))
-		t.inbox.changed()
-	}
-}
+func (t *Trials) Submit(progress plan.TrialProgress) { t.progress.Store(&progress) }
 
 // Run serves trials until ctx ends.
-func (t *Trials) Run(ctx context.Context) { t.inbox.run(ctx, t.pass) }
+func (t *Trials) Run(ctx context.Context) {
+	t.inbox.run(ctx, server[*api.Trial]{waiting: t.waiting, serve: t.serve})
+}
 
-func (t *Trials) pass(ctx context.Context) (err error) {
-	if t.Asked() == nil {
-		t.asked.Store(nil)
-	}
-	ended := map[types.UID]bool{}
-	for _, trial := range list[*api.Trial](t.inbox) {
-		phase := trial.Status.Phase
-		if phase != "" && phase != api.TrialRunning || trial.DeletionTimestamp != nil {
-			continue
+func hasEnded(phase api.TrialPhase) bool { return phase != "" && phase != api.TrialRunning }
+
+func (t *Trials) waiting(all []*api.Trial) (waiting []*api.Trial) {
+	known := make(map[types.UID]*trialState, len(all))
+	for _, trial := range all {
+		state := t.known[trial.UID]
+		if state == nil {
+			state = &trialState{written: trial.Status.Phase}
 		}
-		ended[trial.UID] = t.ended[trial.UID]
-		if ended[trial.UID] {
-			continue
+		known[trial.UID] = state
+		if progress := t.progress.Load(); progress.UID == trial.UID {
+			state.status = progress.Status
 		}
-		status := t.statusOf(trial)
-		if status.Phase == phase || status.Phase == "" {
-			continue
-		}
-		writeErr := setStatus(ctx, t.inbox, trial, status)
-		err = errors.Join(err, writeErr)
-		ended[trial.UID] = writeErr == nil && status.Phase != api.TrialRunning
-		if asked := t.asked.Load(); ended[trial.UID] && asked != nil && asked.UID == trial.UID {
-			t.asked.Store(nil)
+		if !hasEnded(state.written) && (!state.taken || state.status.Phase != state.written) {
+			waiting = append(waiting, trial)
 		}
 	}
-	t.ended = ended
+	t.known = known
+	// The node is free for the next trial even if this one's result cannot be written.
+	if started := t.started.Load(); started != nil {
+		if state := known[started.UID]; state == nil || hasEnded(state.status.Phase) {
+			t.started.Store(nil)
+		}
+	}
+	return waiting
+}
+
+// serve starts the oldest trial, or writes its status.
+func (t *Trials) serve(ctx context.Context, waiting []*api.Trial) error {
+	trial := waiting[0]
+	state := t.known[trial.UID]
+	if !state.taken {
+		state.taken = true
+		why := t.whyNotStart(trial)
+		if why == "" {
+			t.started.Store(trial)
+			return nil
+		}
+		state.status = api.TrialStatus{Phase: api.TrialFailed, Message: why}
+	}
+	err := setStatus(ctx, t.inbox, trial, state.status)
+	if err == nil {
+		state.written = state.status.Phase
+	}
 	return err
 }
 
-// statusOf starts a trial if it can. Its phase is then empty until the loop has seen it.
-func (t *Trials) statusOf(trial *api.Trial) api.TrialStatus {
-	failed := func(why string) api.TrialStatus { return api.TrialStatus{Phase: api.TrialFailed, Message: why} }
-	asked := t.asked.Load()
-	switch progress := t.progress.Load(); {
-	case progress.UID == trial.UID:
-		return progress.Status
-	case asked != nil && asked.UID == trial.UID:
+func (t *Trials) whyNotStart(trial *api.Trial) string {
+	switch {
 	case trial.Status.Phase == api.TrialRunning:
-		return failed("the agent restarted, which ended the trial and released what it held")
+		return "the agent restarted, which ended the trial and released what it held"
 	case time.Since(trial.CreationTimestamp.Time) > staleAfter:
-		return failed("the agent did not see it within five minutes")
-	case asked != nil:
-		return failed("another trial is running on its node")
-	default:
-		t.asked.Store(&plan.Trial{
-			UID:      trial.UID,
-			Pod:      types.NamespacedName{Namespace: trial.Namespace, Name: trial.Spec.PodName},
-			Duration: time.Duration(trial.Spec.Seconds) * time.Second,
-			Turn:     time.Duration(max(1, trial.Spec.TurnSeconds)) * time.Second,
-		})
+		return "the agent did not see it within five minutes"
+	case t.Asked() != nil:
+		return "another trial is running on its node"
 	}
-	return api.TrialStatus{}
+	return ""
 }

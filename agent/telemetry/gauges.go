@@ -9,11 +9,17 @@ import (
 	"github.com/headroom-dev/headroom/qos"
 )
 
-// gauges collects the series that are read off the latest report.
+// gauges collects series that are read off the latest report.
 type gauges struct {
-	latest func() *report.Report
-	byName map[string]*prometheus.Desc
+	latest  func() *report.Report
+	collect func(*report.Report, emitter)
+	byName  map[string]*prometheus.Desc
 }
+
+type (
+	declarer func(name, help string, labels ...string)
+	emitter  func(name string, value float64, labels ...string)
+)
 
 const (
 	cpuCapacity    = "headroom_node_cpu_capacity_cores"
@@ -26,29 +32,11 @@ const (
 	configValid    = "headroom_config_valid"
 )
 
-func newGauges(latest func() *report.Report) gauges {
-	g := gauges{latest: latest, byName: map[string]*prometheus.Desc{}}
-	declare := func(name, help string, labels ...string) {
+func newGauges(latest func() *report.Report, declare func(declarer), collect func(*report.Report, emitter)) gauges {
+	g := gauges{latest: latest, collect: collect, byName: map[string]*prometheus.Desc{}}
+	declare(func(name, help string, labels ...string) {
 		g.byName[name] = prometheus.NewDesc(name, help, labels, nil)
-	}
-	declare(cpuCapacity, "The node's online CPUs.")
-	declare(memoryCapacity, "The node's memory.")
-	declare(nodeCPU, "The node's CPU use.")
-	declare(nodeMemory, "The node's working set.")
-	declare(classCPU, "CPU use of a class's pods.", "class")
-	declare(classMemory, "Working set of a class's pods.", "class")
-	declare(featureState, "1 for the state that a feature is in.", "feature", "state")
-	declare(configValid, "0 while the latest configuration is refused.")
-	declareServices(declare)
-	for _, series := range ioSeries() {
-		declare(classPrefix+series.name, series.help+", for a class's pods.", "class")
-		declare(podPrefix+series.name, series.help+", for the pods with the most.", "uid")
-	}
-	for _, info := range qos.Policies() {
-		for _, gauge := range info.Gauges {
-			declare(gauge.Name, gauge.Help)
-		}
-	}
+	})
 	return g
 }
 
@@ -63,9 +51,33 @@ func (g gauges) Collect(out chan<- prometheus.Metric) {
 	if r == nil {
 		return
 	}
-	emit := func(name string, value float64, labels ...string) {
+	g.collect(r, func(name string, value float64, labels ...string) {
 		out <- prometheus.MustNewConstMetric(g.byName[name], prometheus.GaugeValue, value, labels...)
+	})
+}
+
+// declareNode declares the series that anyone may read. None may name a pod or a namespace.
+func declareNode(declare declarer) {
+	declare(cpuCapacity, "The node's online CPUs.")
+	declare(memoryCapacity, "The node's memory.")
+	declare(nodeCPU, "The node's CPU use.")
+	declare(nodeMemory, "The node's working set.")
+	declare(classCPU, "CPU use of a class's pods.", "class")
+	declare(classMemory, "Working set of a class's pods.", "class")
+	declare(featureState, "1 for the state that a feature is in.", "feature", "state")
+	declare(configValid, "0 while the latest configuration is refused.")
+	declareServices(declare)
+	for _, series := range ioSeries() {
+		declare(classPrefix+series.name, series.help+", for a class's pods.", "class")
 	}
+	for _, info := range qos.Policies() {
+		for _, gauge := range info.Gauges {
+			declare(gauge.Name, gauge.Help)
+		}
+	}
+}
+
+func collectNode(r *report.Report, emit emitter) {
 	emitUse := func(cpu, memory string, use metrics.Reading, labels ...string) {
 		if use.CPU.OK {
 			emit(cpu, float64(use.CPU.Value)/1000, labels...)
@@ -83,7 +95,6 @@ func (g gauges) Collect(out chan<- prometheus.Metric) {
 		collectClassWaits(class, use, emit)
 	}
 	collectServices(r, emit)
-	collectPodIO(r.PodReadings(), emit)
 	for _, f := range r.Features {
 		emit(featureState, 1, string(f.Name), string(f.State))
 	}

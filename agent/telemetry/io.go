@@ -40,8 +40,6 @@ func ioSeries() []ioFigure {
 	}
 }
 
-type emitter func(name string, value float64, labels ...string)
-
 func collectClassIO(class api.Class, use metrics.Reading, emit emitter) {
 	for _, series := range ioSeries() {
 		if value, ok := series.value(use); ok {
@@ -50,7 +48,14 @@ func collectClassIO(class api.Class, use metrics.Reading, emit emitter) {
 	}
 }
 
-func collectPodIO(pods []report.PodReading, emit emitter) {
+func declarePods(declare declarer) {
+	for _, series := range ioSeries() {
+		declare(podPrefix+series.name, series.help+", for the pods with the most.", "uid")
+	}
+}
+
+func collectPods(r *report.Report, emit emitter) {
+	pods := r.PodReadings()
 	for _, series := range ioSeries() {
 		size := func(pod report.PodReading) float64 {
 			value, _ := series.value(pod.Reading)
@@ -58,7 +63,6 @@ func collectPodIO(pods []report.PodReading, emit emitter) {
 		}
 		slices.SortStableFunc(pods, func(a, b report.PodReading) int { return cmp.Compare(size(b), size(a)) })
 		for _, pod := range pods[:min(len(pods), mostPods)] {
-			// The port is open to every pod, so it gives away no names.
 			if size(pod) > 0 {
 				emit(podPrefix+series.name, size(pod), string(pod.Pod.Owner.UID))
 			}

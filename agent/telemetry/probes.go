@@ -2,10 +2,9 @@ package telemetry
 
 import (
 	"fmt"
+	"log/slog"
 	"net/http"
 	"time"
-
-	"github.com/prometheus/client_golang/prometheus/promhttp"
 )
 
 // stallLimit is how long the loop may go without a tick before it counts as stuck.
@@ -13,7 +12,7 @@ const stallLimit = 15 * time.Second
 
 // Handler serves /healthz, /readyz and /metrics. Both probes fail if the loop is stuck. An agent that is
 // waiting for the API server is live, since a restart would not help, but it is not ready.
-func (t *Telemetry) Handler() http.Handler {
+func (t *Telemetry) Handler(review Review, log *slog.Logger) http.Handler {
 	probe := func(needsReport bool) http.HandlerFunc {
 		return func(w http.ResponseWriter, _ *http.Request) {
 			switch stalledFor := time.Since(*t.lastAlive.Load()); {
@@ -30,6 +29,6 @@ func (t *Telemetry) Handler() http.Handler {
 	mux := http.NewServeMux()
 	mux.Handle("GET /healthz", probe(false))
 	mux.Handle("GET /readyz", probe(true))
-	mux.Handle("GET /metrics", promhttp.HandlerFor(t.registry, promhttp.HandlerOpts{MaxRequestsInFlight: 4}))
+	mux.Handle("GET /metrics", t.seriesHandler(newGate(review, log)))
 	return mux
 }

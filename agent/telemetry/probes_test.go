@@ -22,7 +22,7 @@ func TestProbesFollowTheLoop(t *testing.T) {
 			for path, want := range map[string]int{"/healthz": live, "/readyz": ready, "/metrics": http.StatusOK} {
 				response := httptest.NewRecorder()
 				request := httptest.NewRequestWithContext(t.Context(), http.MethodGet, path, nil)
-				telemetry.Handler().ServeHTTP(response, request)
+				telemetry.Handler(nil, nil).ServeHTTP(response, request)
 				if response.Code != want {
 					t.Errorf("%s gave %d: %s", path, response.Code, response.Body)
 				}

@@ -19,7 +19,7 @@ const (
 	nodeInfo         = "headroom_node_info"
 )
 
-func declareServices(declare func(name, help string, labels ...string)) {
+func declareServices(declare declarer) {
 	declare(classCPUWait, "The highest share of time that a pod of a class waits for a CPU.", "class")
 	declare(classMemoryStall, "The highest share of time that a pod of a class waits for memory.", "class")
 	declare(classThrottled, "The highest share of quota periods in which a pod of a class is throttled.", "class")

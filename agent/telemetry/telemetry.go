@@ -1,4 +1,5 @@
-// Package telemetry serves the agent's probes and its Prometheus series. No series is per pod.
+// Package telemetry serves the agent's probes and its Prometheus series.
+// Those about a pod go only to a caller that may read pods' metrics.
 package telemetry
 
 import (
@@ -18,7 +19,8 @@ import (
 type Telemetry struct {
 	latest    func() *report.Report
 	lastAlive atomic.Pointer[time.Time]
-	registry  *prometheus.Registry
+	// registry has the series that anyone may read, and podSeries those about pods.
+	registry, podSeries *prometheus.Registry
 
 	decisions             *prometheus.CounterVec
 	incidents, badSeconds *prometheus.CounterVec
@@ -31,8 +33,9 @@ type Telemetry struct {
 // New returns a Telemetry. latest returns the last full tick's report, or nil before the first.
 func New(latest func() *report.Report) *Telemetry {
 	t := &Telemetry{
-		latest:   latest,
-		registry: prometheus.NewRegistry(),
+		latest:    latest,
+		registry:  prometheus.NewRegistry(),
+		podSeries: prometheus.NewRegistry(),
 		decisions: prometheus.NewCounterVec(prometheus.CounterOpts{
 			Name: "headroom_decisions_total",
 			Help: "Decision records, by policy and action. The action repair counts drift.",
@@ -64,8 +67,9 @@ func New(latest func() *report.Report) *Telemetry {
 			Buckets: []float64{0.0005, 0.001, 0.002, 0.003, 0.004, 0.005, 0.01, 0.02, 0.05, 0.1},
 		}),
 	}
-	t.registry.MustRegister(newGauges(latest), t.decisions, t.dropped, t.published, t.tickDuration, t.nriReplyDuration,
-		t.incidents, t.badSeconds,
+	t.podSeries.MustRegister(newGauges(latest, declarePods, collectPods))
+	t.registry.MustRegister(newGauges(latest, declareNode, collectNode),
+		t.decisions, t.dropped, t.published, t.tickDuration, t.nriReplyDuration, t.incidents, t.badSeconds,
 		collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}), collectors.NewGoCollector())
 	// Start these at 0: Prometheus sees no increase in a series whose first sample is already 1.
 	t.decisions.WithLabelValues(string(api.FeatureEviction), string(plan.ActionEvict))

@@ -55,9 +55,9 @@ agent:
   kubeletDir: /var/lib/kubelet
   # The folder of nri.sock. Empty turns NRI off.
   nriDir: /var/run/nri
-  # The right to evict pods. It cannot be confined to the agent's own node: see docs/rollout/security.md.
+  # The right to evict pods. From Kubernetes 1.36 it is confined to the agent's own node: see docs/rollout/security.md.
   evict: true
-  # The admission policy that holds each agent to its own node's objects.
+  # Holds each agent to its own node, by an admission policy and by impersonating that node.
   confine: true
 
 # Ordinary pods on lent capacity: see docs/jobs/borrowing.md.
@@ -66,14 +66,15 @@ borrow:
   policy: auto
   # Holds borrowers to their limits, their class and their team's budget: see docs/jobs/budgets.md.
   guard:
-    enabled: false
+    enabled: true
     # Those that a borrower may name, besides headroom-borrower.
     priorityClasses: []
 
-# Moves a Job to ordinary capacity after headroom.dev/borrow-wait. It runs from the agent's image.
+# Keeps new pods on ordinary capacity while no node may lend, and moves a Job there after headroom.dev/borrow-wait.
+# It runs from the agent's image.
 # The scheduler's plugins gang, quota, pools and labels install it for their own needs, even if this is off.
 controller:
-  enabled: false
+  enabled: true
   replicas: 1
   resources:
     requests:
@@ -86,6 +87,8 @@ controller:
 # The Job with which helm uninstall restores the nodes.
 cleanup:
   enabled: true
+  # Also evict the borrowers that nothing would start again. Without it, they stop the uninstall.
+  force: false
   # Keep it under the --timeout of helm uninstall, which is 5m by default.
   timeout: 4m
   nodeSelector: {}

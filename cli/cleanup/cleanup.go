@@ -16,6 +16,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/apimachinery/pkg/util/wait"
 
 	"github.com/headroom-dev/headroom/cli/remote"
@@ -27,7 +28,9 @@ type Cleanup struct {
 	DryRun  bool
 	// Image and StateDir override the agent's image and state folder, which otherwise come from the DaemonSet.
 	Image, StateDir string
-	// SkipUnreachable lets the run succeed although some nodes are not ready.
+	// Force also evicts the borrowers whose work would be lost.
+	Force bool
+	// SkipUnreachable lets the run succeed although some nodes are not ready, or could not be cleaned.
 	SkipUnreachable bool
 	// Tell is called for each change, or in a dry run for each change that would be made.
 	Tell func(node, change string)
@@ -38,7 +41,12 @@ type Cleanup struct {
 	mu sync.Mutex
 	// daemonSet is the agents' DaemonSet, or nil if there is none.
 	daemonSet *appsv1.DaemonSet
+	// skipped is set once a node that is ready has been left as it was.
+	skipped bool
 }
+
+// SkippedANode reports whether Run could not clean a node that is ready, and only warned of it.
+func (c *Cleanup) SkippedANode() bool { return c.skipped }
 
 func (c *Cleanup) tell(node, format string, args ...any) {
 	c.mu.Lock()
@@ -47,7 +55,8 @@ func (c *Cleanup) tell(node, format string, args ...any) {
 }
 
 // Run stops the agents, drains the lent capacity, and only then lifts the limits: without them, batch pods
-// would run unrestricted. If it fails before the limits are lifted, it starts the agents again.
+// would run unrestricted. If it fails before the limits are lifted, it starts the agents again. If the drain would
+// lose work, it changes nothing.
 func (c *Cleanup) Run(ctx context.Context) (err error) {
 	c.daemonSet, err = c.Cluster.DaemonSet(ctx)
 	if err != nil {
@@ -62,12 +71,19 @@ func (c *Cleanup) Run(ctx context.Context) (err error) {
 		return err
 	}
 	var reachable, unreachable []string
+	lending := sets.New[string]()
 	for _, n := range nodes {
+		if len(lentResources(n.Node)) > 0 {
+			lending.Insert(n.Name)
+		}
 		if c.mayHaveHadAnAgent(n) && n.Ready() {
 			reachable = append(reachable, n.Name)
 		} else if c.mayHaveHadAnAgent(n) {
 			unreachable = append(unreachable, n.Name)
 		}
+	}
+	if err := c.refuseLosses(ctx, lending); err != nil {
+		return err
 	}
 
 	err = c.stopAgents(ctx, reachable)
@@ -87,14 +103,24 @@ func (c *Cleanup) Run(ctx context.Context) (err error) {
 		}
 		return err
 	}
-	err = errors.Join(c.restore(ctx, reachable), c.replaceWaitingBorrowers(ctx), c.removeTopologies(ctx), c.unmark(ctx))
+	nodesErr := c.restore(ctx, reachable)
+	err = errors.Join(c.replaceWaitingBorrowers(ctx), c.removeTopologies(ctx), c.unmark(ctx, unreachable))
 	c.warnOfScheduler(ctx)
+	var left error
 	if len(unreachable) > 0 {
-		left := fmt.Errorf("these nodes are not ready, and keep their limits until they reboot, "+
+		left = fmt.Errorf("these nodes are not ready, and keep their limits until they reboot, "+
 			"and their state folder: %v", unreachable)
-		if !c.SkipUnreachable {
-			return errors.Join(err, left)
-		}
+	}
+	if !c.SkipUnreachable {
+		return errors.Join(nodesErr, err, left)
+	}
+	// The agents have stopped and the lent capacity is gone, so to fail now would leave Headroom half uninstalled.
+	if nodesErr != nil {
+		c.skipped = true
+		c.Warn(fmt.Sprintf("%v. To finish these nodes, mend that and run: headroom cleanup --image=%s",
+			nodesErr, c.pod("").Spec.Containers[0].Image))
+	}
+	if left != nil {
 		c.Warn(left.Error())
 	}
 	return err

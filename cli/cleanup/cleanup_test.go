@@ -1,7 +1,7 @@
 package cleanup
 
 import (
-	"context"
+	"cmp"
 	"fmt"
 	"io"
 	"net/http"
@@ -10,10 +10,8 @@ import (
 	"slices"
 	"strings"
 	"testing"
-	"testing/synctest"
-	"time"
 
-	"k8s.io/client-go/rest"
+	corev1 "k8s.io/api/core/v1"
 	"sigs.k8s.io/yaml"
 
 	"github.com/headroom-dev/headroom/cli/remote"
@@ -25,11 +23,24 @@ type lendingCluster struct {
 	budgeted, evicted bool
 	// nodeLeaves deletes the node once its restoring pod has been made.
 	nodeLeaves bool
+	// The borrowers have this metadata, in YAML, and this restartPolicy. By default there is one, of a ReplicaSet.
+	metadata string
+	restart  corev1.RestartPolicy
+	count    int
+	// waits leaves them without a node, and startsLate hides them until the first write.
+	waits, startsLate bool
+	// job is the YAML fields of their Job.
+	job string
+	// restorer is the phase of the restoring pod, which succeeds by default.
+	restorer corev1.PodPhase
 	// writes has each request that would change something.
 	writes []string
 }
 
 func (c *lendingCluster) RoundTrip(r *http.Request) (*http.Response, error) {
+	if err := r.Context().Err(); err != nil {
+		return nil, err
+	}
 	code, text := c.answer(r)
 	body, err := yaml.YAMLToJSON([]byte(text))
 	response := httptest.NewRecorder()
@@ -54,18 +65,37 @@ func (c *lendingCluster) answer(r *http.Request) (code int, text string) {
 		return http.StatusOK, `items: [{status: {conditions: [{type: Ready, status: "True"}]}, ` +
 			`metadata: {name: node, labels: {kubernetes.io/os: linux},
   managedFields: [{manager: headroom-agent, fieldsV1: {"f:kubernetes.io/batch-cpu": {}}}]}}]`
-	case r.URL.Path == "/api/v1/pods" && !c.evicted:
-		return http.StatusOK, `items: [{metadata: {namespace: jobs, name: borrower},
-  spec: {nodeName: node, containers: [{resources: {requests: {kubernetes.io/batch-cpu: 100}}}]}}]`
+	case r.URL.Path == "/api/v1/pods":
+		return http.StatusOK, "items: [" + c.borrowers(r.URL.Query().Get("fieldSelector")) + "]"
+	case last == "owner":
+		return http.StatusOK, "{" + c.job + "}"
 	case last == "eviction" && c.budgeted:
 		return http.StatusTooManyRequests, `{apiVersion: v1, kind: Status, status: Failure, code: 429, ` +
 			`message: the budget forbids it}`
 	case last == "eviction":
 		c.evicted = true
 	case last == "restorer" || last == "pods" && r.Method == http.MethodPost:
-		return http.StatusOK, `{metadata: {name: restorer}, status: {phase: Succeeded}}`
+		return http.StatusOK, fmt.Sprintf(`{metadata: {name: restorer}, status: {phase: %s}}`,
+			cmp.Or(c.restorer, corev1.PodSucceeded))
 	}
 	return http.StatusOK, `{}`
+}
+
+func (c *lendingCluster) borrowers(selector string) (list string) {
+	if c.evicted || c.waits != strings.Contains(selector, "status.phase=Pending") || c.startsLate && c.writes == nil {
+		return ""
+	}
+	node := "node"
+	if c.waits {
+		node = `""`
+	}
+	for i := range max(c.count, 1) {
+		list += fmt.Sprintf(`{metadata: {namespace: jobs, name: borrower-%d, uid: uid-%[1]d, %s}, spec: {nodeName: %s,
+  restartPolicy: %s, containers: [{resources: {requests: {kubernetes.io/batch-cpu: 100}}}]}},`,
+			i, cmp.Or(c.metadata, ownedBy("apps/v1", "ReplicaSet")), node,
+			cmp.Or(c.restart, corev1.RestartPolicyAlways))
+	}
+	return list
 }
 
 func (c *lendingCluster) note(r *http.Request, last string) {
@@ -96,20 +126,10 @@ func TestNoLimitIsLiftedBeforeTheBorrowersHaveGone(t *testing.T) {
 		},
 		"a dry run": {dryRun: true, writes: "POST pods, DELETE restorer", problem: "<nil>"},
 	} {
-		synctest.Test(t, func(t *testing.T) {
-			server := &lendingCluster{budgeted: c.budgeted, nodeLeaves: c.nodeLeaves}
-			cluster, err := remote.New(&rest.Config{Host: "http://api.invalid", Transport: server}, "home")
-			if err != nil {
-				t.Fatal(err)
-			}
-			ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
-			defer cancel()
-			cleanup := &Cleanup{Cluster: cluster, DryRun: c.dryRun, Tell: func(_, _ string) {}, Warn: func(string) {}}
-			err = cleanup.Run(ctx)
-			writes := strings.Join(server.writes, ", ")
-			if writes != c.writes || !strings.Contains(fmt.Sprint(err), c.problem) {
-				t.Errorf("%s made %s, and gave %v", name, writes, err)
-			}
-		})
+		server := &lendingCluster{budgeted: c.budgeted, nodeLeaves: c.nodeLeaves}
+		writes, said := server.run(t, &Cleanup{DryRun: c.dryRun})
+		if writes != c.writes || !strings.Contains(said, c.problem) {
+			t.Errorf("%s made %s, and said %s", name, writes, said)
+		}
 	}
 }

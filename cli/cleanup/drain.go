@@ -1,7 +1,6 @@
 package cleanup
 
 import (
-	"bytes"
 	"cmp"
 	"context"
 	"errors"
@@ -14,6 +13,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/headroom-dev/headroom/api"
 	"github.com/headroom-dev/headroom/cli/remote"
@@ -26,8 +26,7 @@ import (
 func lentResources(node *corev1.Node) (names []string) {
 	for _, name := range []string{api.BatchCPU, api.BatchMemory} {
 		if slices.ContainsFunc(node.ManagedFields, func(m metav1.ManagedFieldsEntry) bool {
-			return m.Manager == remote.AgentName && m.FieldsV1 != nil &&
-				bytes.Contains(m.FieldsV1.GetRawBytes(), []byte(`"f:`+name+`"`))
+			return m.Manager == remote.AgentName && manages(m, name)
 		}) {
 			names = append(names, name)
 		}
@@ -41,10 +40,10 @@ func (c *Cleanup) withdraw(ctx context.Context, unreachable []string) error {
 	if err != nil {
 		return err
 	}
-	lending := map[string]bool{}
+	lending := sets.New[string]()
 	for i := range nodes.Items {
 		if node := &nodes.Items[i]; len(lentResources(node)) > 0 {
-			lending[node.Name] = true
+			lending.Insert(node.Name)
 			if err := c.advertise(ctx, node.Name, lentResources(node), `"0"`); err != nil {
 				return err
 			}
@@ -85,34 +84,55 @@ func (c *Cleanup) advertise(ctx context.Context, node string, names []string, va
 	return nil
 }
 
+// borrowers lists the pods that run on the lent capacity of some nodes.
+func (c *Cleanup) borrowers(ctx context.Context, nodes sets.Set[string]) (borrowers []*corev1.Pod, err error) {
+	if len(nodes) == 0 {
+		return nil, nil
+	}
+	const scheduledAndUnfinished = "status.phase!=Succeeded,status.phase!=Failed,spec.nodeName!="
+	pods, err := c.Cluster.CoreV1().Pods("").List(ctx, metav1.ListOptions{FieldSelector: scheduledAndUnfinished})
+	if err != nil {
+		return nil, err
+	}
+	for i := range pods.Items {
+		if pod := &pods.Items[i]; nodes.Has(pod.Spec.NodeName) && borrow.Amount(pod) != (workload.Amount{}) {
+			borrowers = append(borrowers, pod)
+		}
+	}
+	return borrowers, nil
+}
+
 // drain evicts the pods that run on lent capacity, honouring disruption budgets, and waits for them to end. It does
 // not wait for those on unreachable nodes, whose kubelets cannot end them.
-func (c *Cleanup) drain(ctx context.Context, lending map[string]bool, unreachable []string) error {
-	if len(lending) == 0 {
-		return nil
-	}
-	reported := map[types.UID]bool{}
+func (c *Cleanup) drain(ctx context.Context, lending sets.Set[string], unreachable []string) error {
+	reported := sets.New[types.UID]()
 	return await(ctx, func() error {
-		const scheduledAndUnfinished = "status.phase!=Succeeded,status.phase!=Failed,spec.nodeName!="
-		pods, err := c.Cluster.CoreV1().Pods("").List(ctx, metav1.ListOptions{FieldSelector: scheduledAndUnfinished})
+		pods, err := c.borrowers(ctx, lending)
+		if err != nil {
+			return err
+		}
+		// A pod may have started since the first check.
+		losses, err := c.losses(ctx, pods)
 		if err != nil {
 			return err
 		}
 		var remaining []error
-		for i := range pods.Items {
-			pod := &pods.Items[i]
-			if !lending[pod.Spec.NodeName] || borrow.Amount(pod) == (workload.Amount{}) {
+		stays := func(pod *corev1.Pod, why error) {
+			problem := fmt.Errorf("%s/%s is still on lent capacity: %w", pod.Namespace, pod.Name, why)
+			remaining = append(remaining, problem)
+		}
+		for _, pod := range pods {
+			if why := losses[pod.UID]; why != "" && !c.DryRun {
+				stays(pod, errors.New(why))
 				continue
 			}
-			if !reported[pod.UID] {
-				reported[pod.UID] = true
+			if !reported.Has(pod.UID) {
+				reported.Insert(pod.UID)
 				c.tell(pod.Spec.NodeName, "evict %s/%s, which runs on lent capacity", pod.Namespace, pod.Name)
 			}
 			err := c.evict(ctx, pod)
 			if !c.DryRun && (err != nil || !slices.Contains(unreachable, pod.Spec.NodeName)) {
-				why := cmp.Or(err, errors.New("it is ending"))
-				problem := fmt.Errorf("%s/%s is still on lent capacity: %w", pod.Namespace, pod.Name, why)
-				remaining = append(remaining, problem)
+				stays(pod, cmp.Or(err, errors.New("it is ending")))
 			}
 		}
 		return errors.Join(remaining...)
@@ -131,7 +151,8 @@ func (c *Cleanup) evict(ctx context.Context, pod *corev1.Pod) error {
 	err := c.Cluster.PolicyV1().RESTClient().Post().
 		AbsPath("/api/v1/namespaces", pod.Namespace, "pods", pod.Name, "eviction").
 		MaxRetries(0).Body(eviction).Do(ctx).Error()
-	if apierrors.IsNotFound(err) {
+	// After a conflict, the name is another pod's.
+	if apierrors.IsNotFound(err) || apierrors.IsConflict(err) {
 		return nil
 	}
 	return err

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/headroom-dev/headroom/internal/borrow"
@@ -18,8 +19,8 @@ import (
 const schedulerName = "headroom-scheduler"
 
 // unmark removes the node labels and pod deletion costs that the controller has set. It stops the controller first,
-// which would otherwise set them again. So would an older scheduler.
-func (c *Cleanup) unmark(ctx context.Context) error {
+// which would otherwise set them again. So would an older scheduler. A replica on an unreachable node never ends.
+func (c *Cleanup) unmark(ctx context.Context, unreachable []string) error {
 	if found, err := c.removeMarks(ctx, true, c.DryRun); err != nil || !found || c.DryRun {
 		return err
 	}
@@ -39,12 +40,15 @@ func (c *Cleanup) unmark(ctx context.Context) error {
 			LabelSelector: fmt.Sprintf("app.kubernetes.io/name in (%s, %s)", schedulerName, borrow.ControllerName),
 			FieldSelector: "status.phase=Running",
 		})
-		if err == nil && len(replicas.Items) > 0 {
-			return fmt.Errorf("%s has not stopped", replicas.Items[0].Name)
+		if err != nil {
+			return err
 		}
-		if err == nil {
-			_, err = c.removeMarks(ctx, false, true)
+		for _, replica := range replicas.Items {
+			if !slices.Contains(unreachable, replica.Spec.NodeName) {
+				return fmt.Errorf("%s has not stopped", replica.Name)
+			}
 		}
+		_, err = c.removeMarks(ctx, false, true)
 		return err
 	})
 }

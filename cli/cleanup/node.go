@@ -21,6 +21,12 @@ const parallel = 100
 
 // restore runs "headroom-agent cleanup" on each node. A node that fails does not hold up the rest.
 func (c *Cleanup) restore(ctx context.Context, nodes []string) error {
+	// A node that never answers must leave time for the steps that follow.
+	if deadline, limited := ctx.Deadline(); limited {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeout(ctx, time.Until(deadline)*4/5)
+		defer cancel()
+	}
 	problems := make([]error, len(nodes))
 	var running errgroup.Group
 	running.SetLimit(parallel)

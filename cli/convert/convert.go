@@ -2,10 +2,10 @@
 package convert
 
 import (
-	"bytes"
 	"cmp"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 
 	batchv1 "k8s.io/api/batch/v1"
@@ -13,6 +13,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/headroom-dev/headroom/api"
+	"github.com/headroom-dev/headroom/cli/manifests"
 	"github.com/headroom-dev/headroom/internal/borrow"
 )
 
@@ -22,91 +23,103 @@ type File struct {
 	Text []byte
 }
 
-// Converter holds the options of a conversion.
-type Converter struct {
-	// OnlyLabelled leaves a workload alone unless it, or its Namespace among the files, has the borrow label.
+// Options say which workloads are converted.
+type Options struct {
+	// OnlyLabelled takes only what the borrow label would, on the workload's pods or its Namespace among the files.
 	OnlyLabelled bool
+	// Unguarded also takes what the chart's guard refuses by default.
+	Unguarded bool
+}
+
+// Converter converts one set of files.
+type Converter struct {
+	Options
 	// Namespace is where the objects that name none will be applied.
 	Namespace string
 	// Tell is called with what was done to each workload, or why nothing was.
 	Tell func(note string)
 
 	namespaces  map[string]metav1.Object
-	limitRanges []corev1.LimitRange
+	limitRanges map[string][]corev1.LimitRange
+	notes       []string
 }
 
 // Convert returns the files as one stream. A document with nothing to convert keeps its text.
 func (c *Converter) Convert(files []File) ([]byte, error) {
-	var documents []*document
+	var documents []*manifests.Document
 	for _, file := range files {
-		more, err := split(file)
+		more, err := manifests.Read(file.Name, file.Text)
 		if err != nil {
 			return nil, err
 		}
 		documents = append(documents, more...)
 	}
+	objects := manifests.Objects(documents)
+	if len(objects) == 0 {
+		return nil, errors.New("the input has no Kubernetes object")
+	}
 	c.namespaces = map[string]metav1.Object{}
-	found := false
-	for _, step := range []func(*object) error{c.readContext, c.convert} {
-		for _, d := range documents {
-			for _, o := range d.objects {
-				found = true
-				if err := step(o); err != nil {
-					return nil, fmt.Errorf("%s: %s: %w", d.where(), o, err)
-				}
+	c.limitRanges = map[string][]corev1.LimitRange{}
+	for _, step := range []func(*manifests.Object) error{c.readContext, c.convert} {
+		for _, o := range objects {
+			if err := step(o); err != nil {
+				return nil, fmt.Errorf("%s: %s: %w", o.Where(), o, err)
 			}
 		}
 	}
-	if !found {
-		return nil, errors.New("the input has no Kubernetes object")
+	text, notes, err := manifests.Write(documents)
+	if err != nil {
+		return nil, err
 	}
-	var out bytes.Buffer
-	for _, d := range documents {
-		if err := d.write(&out); err != nil {
-			return nil, fmt.Errorf("%s: %w", d.where(), err)
-		}
+	// Only now is it true that a workload is converted.
+	for _, note := range slices.Concat(c.notes, notes) {
+		c.Tell(note)
 	}
-	return out.Bytes(), nil
+	return text, nil
+}
+
+func (c *Converter) note(o *manifests.Object, text string) {
+	c.notes = append(c.notes, o.String()+": "+text)
 }
 
 // readContext notes the objects that the API server would consult when it admits a pod.
-func (c *Converter) readContext(o *object) error {
+func (c *Converter) readContext(o *manifests.Object) error {
 	switch {
 	case o.APIVersion == "v1" && o.Kind == "Namespace":
 		c.namespaces[o.Name] = o
 	case o.APIVersion == "v1" && o.Kind == "LimitRange":
-		limitRange, err := decode[corev1.LimitRange](o.node)
-		c.limitRanges = append(c.limitRanges, limitRange)
+		limitRange, err := manifests.Decode[corev1.LimitRange](o)
+		namespace := cmp.Or(o.Namespace, c.Namespace)
+		c.limitRanges[namespace] = append(c.limitRanges[namespace], limitRange)
 		return err
 	}
 	return nil
 }
 
-// templatePath says where a kind keeps its pod. jobPath is where it keeps a Job's spec, if it does.
-func templatePath(o *object) (podPath, jobPath []string, known bool) {
+// templatePath says where a kind keeps its pod. jobPath is where it keeps a Job, and nil if it has none.
+func templatePath(o *manifests.Object) (podPath, jobPath []string, known bool) {
 	switch o.GroupVersionKind().GroupKind().String() {
 	case "Pod":
 		return nil, nil, true
 	case "Deployment.apps", "ReplicaSet.apps", "StatefulSet.apps", "DaemonSet.apps", "ReplicationController":
 		return []string{"spec", "template"}, nil, true
 	case "Job.batch":
-		return []string{"spec", "template"}, []string{"spec"}, true
+		return []string{"spec", "template"}, []string{}, true
 	case "CronJob.batch":
-		return []string{"spec", "jobTemplate", "spec", "template"}, []string{"spec", "jobTemplate", "spec"}, true
+		return []string{"spec", "jobTemplate", "spec", "template"}, []string{"spec", "jobTemplate"}, true
 	}
 	return nil, nil, false
 }
 
-func (c *Converter) convert(o *object) error {
+func (c *Converter) convert(o *manifests.Object) error {
 	podPath, jobPath, known := templatePath(o)
 	if !known {
-		if o.Kind != "CustomResourceDefinition" && hasKey(o.node, "containers") {
-			c.Tell(fmt.Sprintf("%s: left alone: convert does not know this kind", o))
+		if o.Kind != "CustomResourceDefinition" && namesAnImage(o.Content) {
+			c.note(o, "left alone: convert does not know this kind")
 		}
 		return nil
 	}
-	podNode := find(o.node, podPath...)
-	pod, err := decode[corev1.Pod](podNode)
+	pod, err := manifests.Decode[corev1.Pod](o, podPath...)
 	if err != nil {
 		return err
 	}
@@ -117,46 +130,60 @@ func (c *Converter) convert(o *object) error {
 		pod.OwnerReferences = []metav1.OwnerReference{{Kind: o.Kind}}
 	}
 	namespaceName := cmp.Or(o.Namespace, c.Namespace)
-	namespace := cmp.Or[metav1.Object](c.namespaces[namespaceName], new(metav1.ObjectMeta))
-	if why := c.whyNot(&pod, namespace); why != "" {
-		c.Tell(fmt.Sprintf("%s: left alone: %s", o, why))
+	w := workload{pod: &pod, namespace: c.namespaces[namespaceName], limitRanges: c.limitRanges[namespaceName]}
+	if jobPath != nil {
+		job, err := manifests.Decode[batchv1.Job](o, jobPath...)
+		if err != nil {
+			return err
+		}
+		w.job = &job
+	}
+	if why := w.whyNot(c.Options); why != "" {
+		c.note(o, "left alone: "+why)
 		return nil
 	}
 
-	c.applyLimitRanges(&pod, namespaceName)
-	edits := borrow.Convert(&pod)
-	if len(edits) == 0 {
-		c.Tell(fmt.Sprintf("%s: converted already", o))
-		return nil
-	}
+	applyLimitRanges(&pod, w.limitRanges)
+	edits := w.edits()
 	for _, edit := range edits {
-		apply(podNode, edit)
+		if err := apply(o, podPath, edit); err != nil {
+			return err
+		}
 	}
-	o.changed = true
-	c.Tell(fmt.Sprintf("%s: converted%s", o, missingRequests(&pod)))
-	if jobPath == nil {
-		return nil
+	if len(edits) == 0 {
+		c.note(o, "converted already")
+	} else {
+		c.note(o, "converted"+missingRequests(&pod))
 	}
-	return c.convertJob(o, jobPath, &pod, namespace)
+	for _, warning := range w.warnings() {
+		c.note(o, warning)
+	}
+	return nil
 }
 
-func (c *Converter) whyNot(pod *corev1.Pod, namespace metav1.Object) string {
-	switch value, own := pod.Labels[api.BorrowKey]; {
-	case own && value != "true":
-		return fmt.Sprintf("its label %s is %q", api.BorrowKey, value)
-	case c.OnlyLabelled && !borrow.Labelled(pod, namespace):
-		return "neither its pods nor its Namespace has the label " + api.BorrowKey
+func apply(o *manifests.Object, podPath []string, edit borrow.Edit) error {
+	path := slices.Concat(podPath, edit.Path)
+	if edit.Remove {
+		return o.Remove(path)
 	}
-	return borrow.WhyNot(pod, namespace)
+	return o.Set(path, edit.Value)
+}
+
+// namesAnImage tells a workload from other objects, such as a SparkApplication from a Service.
+func namesAnImage(value any) bool {
+	switch value := value.(type) {
+	case []any:
+		return slices.ContainsFunc(value, namesAnImage)
+	case map[string]any:
+		return value["image"] != nil || value["containers"] != nil || namesAnImage(slices.Collect(maps.Values(value)))
+	}
+	return false
 }
 
 // applyLimitRanges gives the containers the requests that a LimitRange would. It cannot do so itself after the
 // conversion, which writes every request.
-func (c *Converter) applyLimitRanges(pod *corev1.Pod, namespace string) {
-	for _, limitRange := range c.limitRanges {
-		if cmp.Or(limitRange.Namespace, c.Namespace) != namespace {
-			continue
-		}
+func applyLimitRanges(pod *corev1.Pod, limitRanges []corev1.LimitRange) {
+	for _, limitRange := range limitRanges {
 		for _, item := range limitRange.Spec.Limits {
 			if item.Type != corev1.LimitTypeContainer {
 				continue
@@ -202,33 +229,4 @@ func missingRequests(pod *corev1.Pod) string {
 		}
 	}
 	return ""
-}
-
-func (c *Converter) convertJob(o *object, jobPath []string, pod *corev1.Pod, namespace metav1.Object) error {
-	jobNode := find(o.node, jobPath...)
-	job, err := decode[batchv1.JobSpec](jobNode)
-	if err != nil {
-		return err
-	}
-	jobMetaPath := append(slices.Clone(jobPath[:len(jobPath)-1]), "metadata")
-	jobMeta, err := decode[metav1.ObjectMeta](find(o.node, jobMetaPath...))
-	if err != nil {
-		return err
-	}
-	if _, waits, _ := api.BorrowWait(pod, &jobMeta, namespace); waits {
-		c.Tell(fmt.Sprintf("%s: %s cannot undo a conversion that is in the manifest", o, api.BorrowWaitKey))
-	}
-	if job.Template.Spec.RestartPolicy != corev1.RestartPolicyNever {
-		c.Tell(fmt.Sprintf("%s: an eviction will spend one of its retries, since its restartPolicy is not Never", o))
-	}
-	if !borrow.CanIgnoreDisruptions(&job) {
-		return nil
-	}
-	if job.PodReplacementPolicy != nil {
-		// A podFailurePolicy allows no other.
-		apply(jobNode, borrow.Edit{Path: []string{"podReplacementPolicy"}, Value: string(batchv1.Failed)})
-	}
-	// It goes first, because an evicted pod's exit code may match another rule.
-	const rule = "action: Ignore\nonPodConditions:\n- type: DisruptionTarget\n  status: \"True\""
-	return prepend(jobNode, rule, "podFailurePolicy", "rules")
 }

@@ -61,12 +61,6 @@ spec:
         headroom.dev/qos: batch
       annotations:
         headroom.dev/original-requests: main/cpu=500m,main/memory=1Gi
-  podFailurePolicy:
-    rules:
-    - action: Ignore
-      onPodConditions:
-      - type: DisruptionTarget
-        status: "True"
 `
 
 func run(c Converter, texts ...string) (out, notes string, err error) {
@@ -113,6 +107,7 @@ func TestWhatIsConverted(t *testing.T) {
 		namespace = "{apiVersion: v1, kind: Namespace, metadata: {name: ci, " +
 			"labels: {headroom.dev/borrow: 'true'}}}\n---\n"
 	)
+	inCI := strings.Replace(job, "  name: report", "  namespace: ci\n  name: report", 1)
 	for _, c := range []struct {
 		name, text   string
 		onlyLabelled bool
@@ -131,10 +126,10 @@ func TestWhatIsConverted(t *testing.T) {
 			want: "    - |\n      a b\n        c\n\n      d\n    resources:",
 		},
 		{
-			name: "indented lists", want: "rules:\n      - action: Ignore",
+			name: "indented lists", want: "containers:\n        - name: main",
 			text: strings.NewReplacer("\n      -", "\n        -", "\n        ", "\n          ").Replace(job),
 		},
-		{name: "a key twice", text: pod("", "resources: {requests: {cpu: 1, cpu: 2}}"), want: `{cpu: 1, cpu: "0", `},
+		{name: "a key twice", text: pod("", "resources: {requests: {cpu: 1, cpu: 2}}"), want: `batch-cpu: "2000"`},
 		{name: "empty resources", text: pod("", "resources:"), want: "c lacks a request"},
 		{name: "null labels", text: pod("labels: null", small), want: "labels: {headroom.dev/qos: batch}"},
 		{
@@ -145,23 +140,57 @@ func TestWhatIsConverted(t *testing.T) {
 		{name: "a DaemonSet", want: "left alone: it belongs to a DaemonSet", text: "{apiVersion: apps/v1, " +
 			"kind: DaemonSet, spec: {template: {spec: {containers: [{name: c}]}}}}"},
 		{name: "another group", want: "does not know this kind", text: strings.Replace(job, "batch/", "x.io/", 1)},
-		{name: "OnFailure", text: strings.Replace(job, "Never", "OnFailure", 1), want: "will spend one of its retries"},
 		{name: "no label", text: namespace + pod("", small), onlyLabelled: true, want: "left alone: neither"},
-		{name: "its label", text: namespace + pod("namespace: ci", small), onlyLabelled: true, want: "p: converted"},
+		{name: "its label", text: namespace + inCI, onlyLabelled: true, want: "report: converted"},
+		{
+			name: "a service under its label", text: namespace + pod("namespace: ci", small), onlyLabelled: true,
+			want: "left alone: it does not run to completion",
+		},
+		{
+			name: "a closed namespace", text: strings.Replace(namespace, "'true'", "'false'", 1) + inCI,
+			want: "left alone: its Namespace does not allow borrowing",
+		},
+		{
+			name: "a minimum", want: "left alone: the LimitRange floor would refuse it",
+			text: job + "---\n{apiVersion: v1, kind: LimitRange, metadata: {name: floor}, " +
+				"spec: {limits: [{type: Container, min: {cpu: 10m}}]}}",
+		},
+		{
+			name: "a Job that would take an eviction for success", want: "left alone: with its podFailurePolicy",
+			text: job + "  podReplacementPolicy: Failed\n",
+		},
 
 		{name: "nothing", text: "# Only this.\n", want: "the input has no Kubernetes object"},
-		{name: "values", text: job + "---\nreplicas: 2\n", want: "line 19: this is not a Kubernetes object"},
+		{name: "values", text: job + "---\nreplicas: 2\n", want: "line 18: this is not a Kubernetes object"},
 		{name: "a tab", text: job + "---\na:\n\tb: c\n", want: "yaml: line 20"},
 		{name: "a template", text: "kind: Job\n{{- if .Values.a }}\n", want: "output of helm template"},
 		{name: "a patch", text: "{apiVersion: batch/v1, kind: Job}", want: "it has no containers"},
 		{name: "a capital", text: strings.Replace(job, "containers", "Containers", 1), want: "it has no containers"},
-		{name: "a bad amount", text: pod("", "resources: {limits: {memory: 1GB}}"), want: "Pod p: quantities must"},
-		{name: "two objects", text: `{"kind": "A"}` + "\n" + `{"kind": "B"}`, want: "put --- on a line of its own"},
+		{name: "a bad amount", text: pod("", "resources: {limits: {memory: 1GB}}"), want: `memory: "1GB" is not a`},
+		{name: "two objects", text: "{kind: A}\n{kind: B}", want: "put --- on a line of its own"},
 		{name: "a loop", text: "kind: Pod\nspec: &a {b: *a}", want: "contains itself"},
 	} {
-		out, notes, err := run(Converter{OnlyLabelled: c.onlyLabelled}, c.text)
+		out, notes, err := run(Converter{Options: Options{OnlyLabelled: c.onlyLabelled}}, c.text)
 		if got := fmt.Sprint(out, notes, err); !strings.Contains(got, c.want) {
 			t.Errorf("%s: no %q in:\n%s", c.name, c.want, got)
+		}
+	}
+}
+
+// With a podFailurePolicy, the Job controller counts an evicted pod that exits with 0 as done.
+func TestAJobKeepsItsFailureRules(t *testing.T) {
+	const template = "template: {spec: {restartPolicy: Never, containers: [{name: c}]}}"
+	for _, text := range []string{
+		"{apiVersion: batch/v1, kind: Job, spec: {" + template + "}}",
+		"{apiVersion: batch/v1, kind: Job, spec: {podReplacementPolicy: TerminatingOrFailed, " + template + "}}",
+		"{apiVersion: batch/v1, kind: CronJob, spec: {jobTemplate: {spec: {" + template + "}}}}",
+	} {
+		out, _, err := run(Converter{}, text)
+		if err != nil || !strings.Contains(out, "headroom-borrower") {
+			t.Errorf("%s was not converted: %v", text, err)
+		}
+		if strings.Contains(out, "podFailurePolicy") || strings.Contains(out, "podReplacementPolicy: Failed") {
+			t.Errorf("the failure rules changed:\n%s", out)
 		}
 	}
 }

@@ -21,8 +21,8 @@ type borrowing struct {
 	cluster    *remote.Cluster
 	nodes      []remote.Node
 	namespaces []corev1.Namespace
-	// labelled names the namespaces whose pods borrow.
-	labelled []string
+	// labelled names the namespaces whose pods may borrow, and converting those of them that need the policy.
+	labelled, converting []string
 	// waiting holds the borrowers that have no node.
 	waiting []corev1.Pod
 }
@@ -41,13 +41,16 @@ func borrowingChecks(ctx context.Context, c *remote.Cluster, nodes []remote.Node
 		return borrow.Amount(&pod) == workload.Amount{}
 	})
 	for _, namespace := range b.namespaces {
-		if namespace.Labels[api.BorrowKey] == "true" {
+		if borrow.Allows(&namespace) {
 			b.labelled = append(b.labelled, namespace.Name)
+		}
+		if namespace.Labels[api.BorrowKey] == "true" {
+			b.converting = append(b.converting, namespace.Name)
 		}
 	}
 	return slices.Concat(
 		b.labels(), b.policy(ctx), b.limitRanges(ctx), b.podAutoscalers(ctx), b.fallback(ctx),
-		b.unbounded(ctx), b.pending(), b.nodeAutoscalers(ctx),
+		b.pending(), b.nodeAutoscalers(ctx), b.upgrade(ctx),
 	)
 }
 
@@ -87,12 +90,17 @@ func (b borrowing) policy(ctx context.Context) []Check {
 		check.Needs = "Kubernetes 1.36, and the chart's admission policy and PriorityClass"
 		check.Found = "the label " + api.BorrowKey + " has no effect on"
 		check.Fix = "set the chart's borrow.policy to true; before 1.36, use headroom convert"
+		return ifAny(b.converting, check)
 	case err != nil && len(b.labelled) > 0:
 		return unread(check.Name, err)
 	case err == nil && class.Annotations[borrow.StoppedKey] != "":
 		check.Result = Failed
 		check.Found = "headroom cleanup has stopped borrowing in"
 		check.Fix = fmt.Sprintf("kubectl annotate priorityclass %s %s-", borrow.PriorityClass, borrow.StoppedKey)
+	case err == nil && class.Annotations[borrow.NoLendersKey] != "":
+		check.Result = Limited
+		check.Found = "the configuration lets no node lend, so new pods use ordinary capacity in"
+		check.Fix = "set mode: enforce, with lending enabled, for some nodes"
 	}
 	return ifAny(b.labelled, check)
 }
@@ -102,43 +110,19 @@ func (b borrowing) limitRanges(ctx context.Context) []Check {
 	if err != nil {
 		return unread("LimitRanges", err)
 	}
-	var refusing, others []string
+	var names []string
 	for _, r := range ranges.Items {
-		field := refusesZeroRequests(r.Spec)
-		name := fmt.Sprintf("%s/%s (%s)", r.Namespace, r.Name, field)
-		if field != "" && slices.Contains(b.labelled, r.Namespace) {
-			refusing = append(refusing, name)
-		} else if field != "" {
-			others = append(others, name)
+		if slices.Contains(b.labelled, r.Namespace) && borrow.RefusedBy(r.Spec) {
+			names = append(names, r.Namespace+"/"+r.Name)
 		}
 	}
-	failed := Check{
+	return ifAny(names, Check{
 		Name:   "LimitRanges",
-		Result: Failed,
+		Result: Limited,
 		Needs:  "no min and no maxLimitRequestRatio for cpu or memory, since a borrower requests 0 of them",
-		Found:  "these refuse their namespace's pods",
-		Fix:    "remove those fields, or the namespace's label " + api.BorrowKey,
-	}
-	limited := failed
-	limited.Result = Limited
-	limited.Found = "these would refuse a pod that borrows"
-	limited.Fix = "remove those fields before any pod there has the label " + api.BorrowKey
-	return slices.Concat(ifAny(refusing, failed), ifAny(others, limited))
-}
-
-// refusesZeroRequests names a field of a LimitRange that does, if there is one.
-func refusesZeroRequests(spec corev1.LimitRangeSpec) string {
-	for _, item := range spec.Limits {
-		for _, name := range []corev1.ResourceName{corev1.ResourceCPU, corev1.ResourceMemory} {
-			if _, found := item.MaxLimitRequestRatio[name]; found {
-				return "maxLimitRequestRatio." + string(name)
-			}
-			if !item.Min.Name(name, "").IsZero() {
-				return "min." + string(name)
-			}
-		}
-	}
-	return ""
+		Found:  "these keep their namespace's pods from borrowing",
+		Fix:    "remove those fields",
+	})
 }
 
 func (b borrowing) podAutoscalers(ctx context.Context) []Check {
@@ -153,9 +137,19 @@ func (b borrowing) podAutoscalers(ctx context.Context) []Check {
 		return m.Resource != nil && m.Resource.Target.AverageUtilization != nil ||
 			m.ContainerResource != nil && m.ContainerResource.Target.AverageUtilization != nil
 	}
+	batchPods := metav1.ListOptions{LabelSelector: api.ClassKey + "=" + string(api.ClassBatch)}
 	var names []string
 	for _, scaler := range scalers.Items {
-		if slices.Contains(b.labelled, scaler.Namespace) && slices.ContainsFunc(scaler.Spec.Metrics, byUtilization) {
+		if !slices.Contains(b.labelled, scaler.Namespace) || !slices.ContainsFunc(scaler.Spec.Metrics, byUtilization) {
+			continue
+		}
+		pods, err := b.cluster.CoreV1().Pods(scaler.Namespace).List(ctx, batchPods)
+		if err != nil {
+			return unread("HPAs", err)
+		}
+		target := workload.Name(scaler.Spec.ScaleTargetRef.Kind + "/" + scaler.Spec.ScaleTargetRef.Name)
+		borrows := func(pod corev1.Pod) bool { return workload.NameOf(&pod) == target && isBorrower(&pod) }
+		if slices.ContainsFunc(pods.Items, borrows) {
 			names = append(names, scaler.Namespace+"/"+scaler.Name)
 		}
 	}
@@ -164,7 +158,7 @@ func (b borrowing) podAutoscalers(ctx context.Context) []Check {
 		Result: Limited,
 		Needs:  "no target that is a share of requests, since a borrower requests 0",
 		Found:  "these cannot scale pods that borrow",
-		Fix:    "use averageValue, or label their pods " + api.BorrowKey + "=false",
+		Fix:    "use averageValue, or remove their pods' label " + api.BorrowKey,
 	})
 }
 
@@ -189,35 +183,6 @@ func (b borrowing) fallback(ctx context.Context) []Check {
 		Needs:  "a running " + borrow.ControllerName,
 		Found:  api.BorrowWaitKey + " has no effect on",
 		Fix:    "set the chart's controller.enabled",
-	})
-}
-
-// unbounded looks for borrowers on the nodes that only observe. The scheduler has reserved nothing for them.
-func (b borrowing) unbounded(ctx context.Context) []Check {
-	var names []string
-	for _, n := range b.nodes {
-		// Such a node advertises exactly what its borrowers request.
-		hasBorrowers := n.Offer() != workload.Amount{}
-		if n.Report == nil || n.Report.Config.Mode != api.ModeObserve || !hasBorrowers {
-			continue
-		}
-		running := "status.phase!=Succeeded,status.phase!=Failed,spec.nodeName=" + n.Name
-		pods, err := b.cluster.CoreV1().Pods("").List(ctx, metav1.ListOptions{FieldSelector: running})
-		if err != nil {
-			return unread("Borrowers", err)
-		}
-		for i := range pods.Items {
-			if pod := &pods.Items[i]; borrow.Amount(pod) != (workload.Amount{}) {
-				names = append(names, fmt.Sprintf("%s/%s on %s", pod.Namespace, pod.Name, n.Name))
-			}
-		}
-	}
-	return ifAny(names, Check{
-		Name:   "Borrowers",
-		Result: Failed,
-		Needs:  "an agent that limits and evicts each pod on lent capacity",
-		Found:  "observe mode leaves these unbounded",
-		Fix:    "set mode: drain until they have ended",
 	})
 }
 

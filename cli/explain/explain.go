@@ -99,8 +99,8 @@ func Pod(ctx context.Context, c *remote.Cluster, q Question) (Account, error) {
 		return Account{}, err
 	}
 	if e.pod != nil && waitsForLentCapacity(pod) && q.Until.IsZero() && q.Node == "" {
-		nodes, err := c.Nodes(ctx, "")
-		return waitingAccount(pod, nodes), err
+		causes, err := findWhyWaiting(ctx, c, pod)
+		return waitingAccount(pod, causes), err
 	}
 	about := fields.Set{"involvedObject.kind": "Pod", "involvedObject.name": q.Name}
 	events, err := c.CoreV1().Events(q.Namespace).List(ctx, metav1.ListOptions{FieldSelector: about.String()})

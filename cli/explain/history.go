@@ -12,7 +12,6 @@ import (
 	"github.com/headroom-dev/headroom/cli/remote"
 	"github.com/headroom-dev/headroom/decisions"
 	"github.com/headroom-dev/headroom/health"
-	"github.com/headroom-dev/headroom/workload"
 )
 
 const (
@@ -152,20 +151,16 @@ func Suffered(in health.Incident) string {
 func Blamed(in health.Incident) string {
 	var suspects []string
 	for _, suspect := range in.Suspects {
-		suspects = append(suspects, fmt.Sprintf("%s %v", NameOf(suspect.Pod), suspect.Share))
+		if suspect.Pod.Name == "" {
+			suspects = append(suspects, "a pod of another namespace")
+		} else {
+			suspects = append(suspects, fmt.Sprintf("%s %v", suspect.Pod.PodName(), suspect.Share))
+		}
 	}
 	if len(suspects) == 0 {
 		return in.Cause.Describe()
 	}
 	return fmt.Sprintf("%s (%s)", in.Cause.Describe(), strings.Join(suspects, ", "))
-}
-
-// NameOf names a neighbour, if the caller may see it.
-func NameOf(pod workload.Owner) string {
-	if pod.Name == "" {
-		return "a pod of another namespace"
-	}
-	return pod.PodName()
 }
 
 // Responded says what the agent did about an incident, and whether that helped.

@@ -54,9 +54,7 @@ func Job(ctx context.Context, c *remote.Cluster, namespace, name string) (JobAcc
 	pod := &unscheduled.Items[0]
 	causes := []string{"it waits for ordinary capacity: kubectl describe pod says why"}
 	if waitsForLentCapacity(pod) {
-		var nodes []remote.Node
-		nodes, err = c.Nodes(ctx, "")
-		causes = whyWaiting(pod, nodes)
+		causes, err = findWhyWaiting(ctx, c, pod)
 	}
 	for _, cause := range causes {
 		a.Waiting = append(a.Waiting, "the pod "+pod.Name+": "+cause)

@@ -2,11 +2,13 @@ package explain
 
 import (
 	"cmp"
+	"context"
 	"fmt"
 	"slices"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	resourcehelper "k8s.io/component-helpers/resource"
 
 	"github.com/headroom-dev/headroom/api"
@@ -33,8 +35,7 @@ func waitsForLentCapacity(pod *corev1.Pod) bool {
 	return pod.Spec.NodeName == "" && pod.Status.Phase == corev1.PodPending && borrow.Amount(pod) != workload.Amount{}
 }
 
-func waitingAccount(pod *corev1.Pod, nodes []remote.Node) Account {
-	causes := whyWaiting(pod, nodes)
+func waitingAccount(pod *corev1.Pod, causes []string) Account {
 	return Account{
 		Namespace: pod.Namespace,
 		Name:      pod.Name,
@@ -47,11 +48,20 @@ func waitingAccount(pod *corev1.Pod, nodes []remote.Node) Account {
 	}
 }
 
-// whyWaiting lists what keeps a borrower from a node, with the main cause first.
-func whyWaiting(pod *corev1.Pod, nodes []remote.Node) (causes []string) {
+// findWhyWaiting lists what keeps a borrower from a node, with the main cause first. A caller with rights in only the
+// pod's namespace gets what the pod itself shows.
+func findWhyWaiting(ctx context.Context, c *remote.Cluster, pod *corev1.Pod) ([]string, error) {
 	if len(pod.Spec.SchedulingGates) > 0 {
-		return []string{"the scheduling gate " + pod.Spec.SchedulingGates[0].Name + " holds it back"}
+		return []string{"the scheduling gate " + pod.Spec.SchedulingGates[0].Name + " holds it back"}, nil
 	}
+	nodes, err := c.Nodes(ctx, "")
+	if apierrors.IsForbidden(err) {
+		return append(shownByPod(pod), "comparing it with the nodes' offers takes the ClusterRole headroom-view"), nil
+	}
+	return whyWaiting(pod, nodes), err
+}
+
+func whyWaiting(pod *corev1.Pod, nodes []remote.Node) (causes []string) {
 	nodes = slices.DeleteFunc(slices.Clone(nodes), func(n remote.Node) bool {
 		return n.Spec.Unschedulable || !n.Admits(pod.Spec)
 	})
@@ -60,14 +70,19 @@ func whyWaiting(pod *corev1.Pod, nodes []remote.Node) (causes []string) {
 	if !slices.ContainsFunc(nodes, hasRoom) {
 		causes = append(causes, whyNoOfferFits(need, nodes)...)
 	}
-	causes = append(causes, aboutRequests(pod)...)
+	causes = append(causes, shownByPod(pod)...)
+	if len(causes) == 0 {
+		return []string{"a node has room to lend, and " + pod.Spec.SchedulerName + " has not placed it yet"}
+	}
+	return causes
+}
+
+func shownByPod(pod *corev1.Pod) []string {
+	causes := aboutRequests(pod)
 	for _, c := range pod.Status.Conditions {
 		if c.Type == corev1.PodScheduled && c.Message != "" {
 			causes = append(causes, "the scheduler says: "+c.Message)
 		}
-	}
-	if len(causes) == 0 {
-		return []string{"a node has room to lend, and " + pod.Spec.SchedulerName + " has not placed it yet"}
 	}
 	return causes
 }

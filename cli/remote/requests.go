@@ -11,12 +11,14 @@ import (
 	authorizationv1 "k8s.io/api/authorization/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/client-go/rest"
 
 	"github.com/headroom-dev/headroom/api"
 	"github.com/headroom-dev/headroom/health"
 	"github.com/headroom-dev/headroom/internal/pause"
+	"github.com/headroom-dev/headroom/plan"
 )
 
 const (
@@ -77,6 +79,20 @@ func (c *Cluster) RunTrial(ctx context.Context, trial *api.Trial, started func()
 			return true, nil
 		}
 	})
+}
+
+// NamesByAlias resolves the aliases in a trial's status. It is empty if the caller cannot list the node's pods.
+func (c *Cluster) NamesByAlias(ctx context.Context, trial *api.Trial) map[string]string {
+	onNode := fields.OneTermEqualSelector("spec.nodeName", trial.Spec.NodeName)
+	pods, err := c.CoreV1().Pods("").List(ctx, metav1.ListOptions{FieldSelector: onNode.String()})
+	if err != nil {
+		return nil
+	}
+	names := map[string]string{}
+	for _, pod := range pods.Items {
+		names[plan.Alias(trial.UID, pod.UID)] = pod.Namespace + "/" + pod.Name
+	}
+	return names
 }
 
 func unanswered(node string, waited time.Duration) error {

@@ -181,8 +181,8 @@ func (m *model) newPod(p *corev1.Pod, namespace *corev1.Namespace, options Optio
 	}
 	var classed workload.Pod
 	_ = classed.Classify(p, namespace)
-	isBatch := made.workload.IsJob() || classed.Batch() || borrow.Labelled(p, namespace) ||
-		matches(options.BatchNamespaces, p.Namespace)
+	labelled := borrow.Labelled(p, namespace) && borrow.WhyNotByNamespace(p) == ""
+	isBatch := made.workload.IsJob() || classed.Batch() || labelled || matches(options.BatchNamespaces, p.Namespace)
 	// Its replacement would not have a node yet.
 	unbound := *p
 	unbound.Spec.NodeName = ""

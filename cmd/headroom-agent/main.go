@@ -87,7 +87,8 @@ func command() *cobra.Command {
 	flags.StringVar(&opts.ConfigFile, "config", "", "read the configuration from this file instead of the ConfigMap")
 	flags.StringVar(&opts.StateDir, "state-dir", "/var/lib/headroom",
 		"folder for the journal, the history and the last good configuration")
-	flags.StringVar(&opts.Listen, "listen", ":9753", "address for /healthz, /readyz and /metrics; empty serves none")
+	flags.StringVar(&opts.Listen, "listen", ":9753",
+		"address for /healthz, /readyz and /metrics, whose series about pods take a bearer token; empty serves none")
 	flags.StringVar(&opts.RecordsListen, "records-listen", "",
 		"loopback address on which to serve the decision records, to anyone who can reach it")
 	flags.StringVar(&opts.CgroupMount, "cgroup-root", "/sys/fs/cgroup", "where the node's cgroups are mounted")

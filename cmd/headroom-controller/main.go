@@ -33,7 +33,7 @@ import (
 func main() {
 	cmd := &cobra.Command{
 		Use:          borrow.ControllerName,
-		Short:        "Moves Jobs that have waited onto ordinary capacity, and serves the scheduler's plugins",
+		Short:        "Keeps pods from waiting for lent capacity in vain, and serves the scheduler's plugins",
 		Args:         cobra.NoArgs,
 		SilenceUsage: true,
 	}
@@ -43,8 +43,8 @@ func main() {
 		"namespace of the Lease and the ConfigMap")
 	cmd.Flags().StringSliceVar(&cluster.SchedulerNames, "scheduler-names", []string{"headroom-scheduler"},
 		"the names that headroom-scheduler answers to")
-	names := cmd.Flags().StringSlice("controllers", []string{"fallback"},
-		"any of fallback, gang, quota, pools and labels")
+	names := cmd.Flags().StringSlice("controllers", []string{"fallback", "lenders"},
+		"any of fallback, lenders, gang, quota, pools and labels")
 	listen := cmd.Flags().String("listen", "", "address for /metrics; empty serves none")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		if err := controller.Check(*names); err != nil {

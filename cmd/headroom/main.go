@@ -22,6 +22,8 @@ func main() {
 	// client-go would log what it also returns.
 	klog.SetLogger(klog.Logger{})
 	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGINT, syscall.SIGTERM)
+	// A second signal ends a command that is still undoing its work.
+	context.AfterFunc(ctx, stop)
 	root := cli.Command()
 	switch filepath.Base(os.Args[0]) {
 	case "kubectl_complete-headroom":

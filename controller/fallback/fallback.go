@@ -46,8 +46,10 @@ func (c *controller) sync(ctx context.Context, uid types.UID) error {
 	}
 	var problems []error
 	for _, pod := range borrowers {
-		// A pod with no finalizer was being replaced when it found a node. Its Job would never count its success.
-		if pod.Spec.NodeName == "" || !slices.Contains(pod.Finalizers, batchv1.JobTrackingFinalizer) {
+		// A pod that is not tracked was being replaced when it found a node. Its Job would never count its success.
+		tracked := pod.Labels[borrow.RetriesKey] == borrow.FreeRetries ||
+			slices.Contains(pod.Finalizers, batchv1.JobTrackingFinalizer)
+		if pod.Spec.NodeName == "" || !tracked {
 			problems = append(problems, c.replace(ctx, pod))
 		}
 	}

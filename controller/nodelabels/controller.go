@@ -13,13 +13,10 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/types"
-	coreinformers "k8s.io/client-go/informers/core/v1"
 	corelisters "k8s.io/client-go/listers/core/v1"
-	"k8s.io/klog/v2"
 
 	"github.com/headroom-dev/headroom/api"
 	"github.com/headroom-dev/headroom/controller/work"
-	"github.com/headroom-dev/headroom/internal/configtext"
 	"github.com/headroom-dev/headroom/internal/marks"
 	"github.com/headroom-dev/headroom/reports"
 )
@@ -62,13 +59,7 @@ func New(ctx context.Context, cluster work.Cluster) (work.Controller, error) {
 	metrics, metricsErr := reports.Metrics(c.Config)
 	topologies, topologiesErr := reports.Topologies(c.Config)
 	_, nodesErr := nodes.Informer().AddEventHandler(work.Touched(func(node *corev1.Node) { c.queue.Add(node.Name) }))
-	byName := func(o *metav1.ListOptions) { o.FieldSelector = "metadata.name=" + api.ConfigMapName }
-	configs := coreinformers.NewFilteredConfigMapInformer(c.Client, c.Namespace, 0, nil, byName)
-	_, configErr := configs.AddEventHandler(work.Handler(func(_, m *corev1.ConfigMap) {
-		if m != nil {
-			c.loadRules(m)
-		}
-	}))
+	configs, configErr := cluster.WatchConfig(c.loadRules)
 	return func(ctx context.Context) {
 		metrics.Changed = c.queue.Add
 		topologies.Changed = c.queue.Add
@@ -79,17 +70,7 @@ func New(ctx context.Context, cluster work.Cluster) (work.Controller, error) {
 	}, errors.Join(metricsErr, topologiesErr, nodesErr, configErr)
 }
 
-// loadRules only logs an invalid configuration, since the agents report it in an Event and in every NodeMetric.
-func (c *controller) loadRules(m *corev1.ConfigMap) {
-	text, err := configtext.Of(m)
-	var config api.Config
-	if err == nil {
-		config, err = api.ParseConfig([]byte(text))
-	}
-	if err != nil {
-		klog.ErrorS(err, "Keeping the last good rules for node labels", "configMap", klog.KObj(m))
-		return
-	}
+func (c *controller) loadRules(config api.Config) {
 	c.rules.Store(new(config.LabelRules()))
 	nodes, _ := c.nodes.List(labels.Everything())
 	for _, node := range nodes {

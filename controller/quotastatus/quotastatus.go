@@ -24,6 +24,8 @@ type wholeTree struct{}
 type controller struct {
 	queue  work.Queue[wholeTree]
 	quotas *kinds.Kind[sigs.ElasticQuotaSpec, sigs.ElasticQuotaStatus]
+	// accepted is which namespaces' quotas each namespace accepts.
+	accepted jobs.Grants
 
 	mu sync.Mutex
 	// requests sums the bound pods by their marks, so that a sync need not go over the pods.
@@ -37,7 +39,13 @@ func New(ctx context.Context, cluster work.Cluster) (work.Controller, error) {
 	if err != nil {
 		return nil, err
 	}
-	changed := func(cache.ObjectName, bool) { c.queue.AddAfter(wholeTree{}, work.Pause) }
+	resync := func() { c.queue.AddAfter(wholeTree{}, work.Pause) }
+	namespaces := cluster.Informers.Core().V1().Namespaces()
+	c.accepted = jobs.Grants{Namespaces: namespaces.Lister(), Key: elasticquota.FromKey}
+	if _, err := namespaces.Informer().AddEventHandler(c.accepted.Handler(resync)); err != nil {
+		return nil, err
+	}
+	changed := func(cache.ObjectName, bool) { resync() }
 	c.quotas, err = kinds.Watch[sigs.ElasticQuotaSpec, sigs.ElasticQuotaStatus](
 		ctx, cluster.Config, sigs.Resource("elasticquotas"), changed)
 	return func(ctx context.Context) {
@@ -89,7 +97,7 @@ func (c *controller) usage(tree *elasticquota.Tree) elasticquota.Usage {
 }
 
 func (c *controller) sync(ctx context.Context, _ wholeTree) (err error) {
-	tree := elasticquota.NewTree(c.quotas.List())
+	tree := elasticquota.NewTree(c.quotas.List(), c.accepted)
 	used := c.usage(tree)
 	for _, q := range tree.All {
 		status := sigs.ElasticQuotaStatus{

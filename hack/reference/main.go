@@ -73,7 +73,8 @@ func main() {
 		`YAML or JSON with "metric", "port", "target", "percentile", "labels", "path" and "unit"`,
 		"[targets](../operate/targets.md)")
 	const borrowing = "[borrowing](../jobs/borrowing.md)"
-	printAnnotation(api.BorrowKey, `"true" or "false". It works only as a label, of a Namespace or a pod`, borrowing)
+	printAnnotation(api.BorrowKey,
+		`"true" or "false", or on a Namespace "allowed". It works only as a label, of a Namespace or a pod`, borrowing)
 	printAnnotation(api.BorrowWaitKey, `A duration, or "never", on a Namespace, a Job or a pod`, borrowing)
 	printAnnotation(api.OriginalRequestsKey, "Set by Headroom: the requests that it has moved", borrowing)
 	printAnnotation(api.NotBorrowingKey, "Set by Headroom: why it has not moved them", borrowing)

@@ -42,12 +42,6 @@ func NeverMove(pod *corev1.Pod) bool {
 	return !ours && pod.Annotations["scheduling.koordinator.sh/eviction-cost"] == strconv.Itoa(math.MaxInt32)
 }
 
-// NamesServiceClass reports whether a pod has a qosClass other than that of batch work.
-func NamesServiceClass(pod *corev1.Pod) bool {
-	class := qosClass(pod)
-	return class != "" && !strings.EqualFold(strings.TrimSpace(class), "BE")
-}
-
 func qosClass(pod *corev1.Pod) string {
 	return cmp.Or(pod.Labels[qosClassLabel], pod.Annotations["alibabacloud.com/qosClass"])
 }

@@ -118,7 +118,10 @@ func TestTranslate(t *testing.T) {
 		if c.change != nil {
 			c.change(&want)
 		}
-		if class != c.class || classErr != nil || err != nil || overrides.Apply(api.DefaultSettings()) != want ||
+		// On a node that allows just what it asks for, it gets that. On a default node, it does or is told.
+		asksExactly := overrides.Apply(want) == want && len(overrides.Capped(want)) == 0
+		hasEffect := overrides.Apply(api.DefaultSettings()) == want || len(overrides.Capped(api.DefaultSettings())) > 0
+		if class != c.class || classErr != nil || err != nil || !asksExactly || !hasEffect ||
 			!maps.Equal(given, pod.Annotations) ||
 			(mistake == nil) != (c.mistake == "") || !strings.Contains(fmt.Sprint(mistake), c.mistake) {
 			t.Errorf("%.200s gave %.300v: %v, %v, %v", text, fmt.Sprint(meta.Annotations), mistake, classErr, err)

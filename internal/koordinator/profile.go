@@ -1,6 +1,7 @@
 package koordinator
 
 import (
+	"encoding/json"
 	"fmt"
 	"slices"
 	"strings"
@@ -18,24 +19,38 @@ const (
 	ProfilesPath = "/apis/config.koordinator.sh/v1alpha1/clustercolocationprofiles"
 )
 
-// Profile is a ClusterColocationProfile. The fields of type struct{} matter only by being there.
+// Profile is a ClusterColocationProfile.
 type Profile struct {
 	metav1.ObjectMeta `json:"metadata"`
-	Spec              struct {
-		NamespaceSelector     *metav1.LabelSelector `json:"namespaceSelector"`
-		Selector              *metav1.LabelSelector `json:"selector"`
-		QoSClass              string                `json:"qosClass"`
-		PriorityClassName     string                `json:"priorityClassName"`
-		SchedulerName         string                `json:"schedulerName"`
-		Probability           *intstr.IntOrString   `json:"probability"`
-		KoordinatorPriority   *int32                `json:"koordinatorPriority"`
-		Labels                *struct{}             `json:"labels"`
-		Annotations           *struct{}             `json:"annotations"`
-		LabelKeysMapping      *struct{}             `json:"labelKeysMapping"`
-		AnnotationKeysMapping *struct{}             `json:"annotationKeysMapping"`
-		LabelSuffixes         *struct{}             `json:"labelSuffixes"`
-		Patch                 *struct{}             `json:"patch"`
-	} `json:"spec"`
+	Spec              profileSpec `json:"spec"`
+}
+
+type profileSpec struct {
+	NamespaceSelector *metav1.LabelSelector `json:"namespaceSelector"`
+	Selector          *metav1.LabelSelector `json:"selector"`
+	QoSClass          string                `json:"qosClass"`
+	PriorityClassName string                `json:"priorityClassName"`
+	SchedulerName     string                `json:"schedulerName"`
+	Probability       *intstr.IntOrString   `json:"probability"`
+
+	// others names the rest of its fields, such as labels and patch. They matter only by being there.
+	others []string
+}
+
+// UnmarshalJSON reads the keys in any letter case, and keeps the names of those that it has no field for.
+func (s *profileSpec) UnmarshalJSON(text []byte) error {
+	all, err := members(text)
+	if err != nil {
+		return err
+	}
+	known := []string{"namespaceSelector", "selector", "qosClass", "priorityClassName", "schedulerName", "probability"}
+	for _, m := range all {
+		if !slices.ContainsFunc(known, m.is) && string(m.value) != "null" {
+			s.others = append(s.others, m.key)
+		}
+	}
+	type withoutThisMethod profileSpec
+	return json.Unmarshal(text, (*withoutThisMethod)(s))
 }
 
 // Notes says which label replaces the profile and where it goes, and what has no equivalent.
@@ -102,18 +117,11 @@ func (p Profile) withoutEquivalent() (fields []string) {
 	}{
 		{"probability", !always},
 		{"priorityClassName", spec.PriorityClassName != "" && !strings.HasPrefix(spec.PriorityClassName, "koord-")},
-		{"koordinatorPriority", spec.KoordinatorPriority != nil},
 		{"schedulerName", spec.SchedulerName != "" && spec.SchedulerName != "koord-scheduler"},
-		{"labels", spec.Labels != nil},
-		{"annotations", spec.Annotations != nil},
-		{"labelKeysMapping", spec.LabelKeysMapping != nil},
-		{"annotationKeysMapping", spec.AnnotationKeysMapping != nil},
-		{"labelSuffixes", spec.LabelSuffixes != nil},
-		{"patch", spec.Patch != nil},
 	} {
 		if field.set {
 			fields = append(fields, field.name)
 		}
 	}
-	return fields
+	return append(fields, spec.others...)
 }

@@ -11,7 +11,7 @@ import (
 // strategy holds the fields of one key of the ConfigMap, for the cluster or for some nodes, and their translation.
 type strategy struct {
 	// inherited holds the cluster-wide fields, if this strategy is for some nodes.
-	fields, inherited map[string]string
+	fields, inherited fields
 	used              map[string]bool
 	settings          []setting
 	notes             []string
@@ -33,9 +33,13 @@ func converter(key string) func(*strategy) {
 
 // take marks a field as used. It returns its JSON, or else the inherited JSON, and whether this strategy sets it.
 func (s *strategy) take(field string) (value string, own bool) {
-	s.used[field] = true
-	value, own = s.fields[field]
-	return cmp.Or(value, s.inherited[field]), own
+	s.used[strings.ToLower(field)] = true
+	value = s.fields.value(field)
+	return cmp.Or(value, s.inherited.value(field)), value != ""
+}
+
+func (s *strategy) note(format string, args ...any) {
+	s.notes = append(s.notes, fmt.Sprintf(format, args...))
 }
 
 func (s *strategy) number(field string) (n *int64, own bool) {
@@ -45,7 +49,7 @@ func (s *strategy) number(field string) (n *int64, own bool) {
 		return &parsed, own
 	}
 	if own {
-		s.notes = append(s.notes, fmt.Sprintf("%s is left out, since %.64s is not a whole number", field, text))
+		s.note("%s is left out, since %.64s is not a whole number", field, text)
 	}
 	return nil, false
 }
@@ -77,7 +81,7 @@ func colocation(s *strategy) {
 		s.copyEnum(resource+"CalculatePolicy", "lending."+resource+".rule", "maxUsageRequest", "request")
 		policy, own := s.take(resource + "CalculatePolicy")
 		if own && policy == `"maxUsageRequest"` {
-			s.notes = append(s.notes, resource+"CalculatePolicy maxUsageRequest became the rule request")
+			s.note("%sCalculatePolicy maxUsageRequest became the rule request", resource)
 		}
 		// Koordinator's threshold is a safety margin for its default rule, usage. Our default rule needs a far smaller
 		// margin, so the threshold is imported together with their rule.
@@ -95,7 +99,7 @@ func thresholds(s *strategy) {
 	s.copyEnum("cpuSuppressPolicy", "cpu.suppress.method", "cfsQuota", "quota")
 	if enabled, own := s.take("enable"); own && enabled == "true" {
 		if ceiling, _ := s.take("cpuSuppressThresholdPercent"); ceiling == "" {
-			s.notes = append(s.notes, "their default ceiling of 65% is not carried over; "+
+			s.note("their default ceiling of 65%% is not carried over; " +
 				"set cpu.suppress.thresholdPercent if you want one")
 		}
 	}
@@ -126,39 +130,72 @@ func bursts(s *strategy) {
 			b.Policy = "cfsQuotaBurstOnly"
 		}
 		settings, known := b.settings()
-		if optIn || ownPolicy && s.inherited["policy"] == `"none"` {
+		if optIn || ownPolicy && s.inherited.value("policy") == `"none"` {
 			settings = append(settings, setting{"optIn", strconv.FormatBool(optIn)})
 		}
 		if !known {
-			s.notes = append(s.notes, fmt.Sprintf("the policy %.64s is unknown", policy))
+			s.note("the policy %.64s is unknown", policy)
 		}
 		for _, one := range settings {
 			s.set("cpu.burst."+one.key, one.value)
 		}
+		noteBurstChanges(s, b, settings)
 	}
 	if ownSeconds && *seconds < 0 {
-		s.notes = append(s.notes, "a burst without end has no equivalent; cpu.burst.credit bounds it")
+		s.note("a burst without end has no equivalent; cpu.burst.credit bounds it")
 	}
 	s.copy("sharePoolThresholdPercent", "cpu.burst.busyPercent")
+}
+
+// noteBurstChanges tells of the figures that a burst's settings do not have as they were given.
+func noteBurstChanges(s *strategy, b burst, settings []setting) {
+	valueOf := func(key string) string {
+		if i := slices.IndexFunc(settings, func(one setting) bool { return one.key == key }); i >= 0 {
+			return settings[i].value
+		}
+		return ""
+	}
+	if ceiling := valueOf("ceilingPercent"); b.Percent != nil && ceiling != fmt.Sprint(*b.Percent) {
+		s.note("cfsQuotaBurstPercent %d is not carried over; cpu.burst.ceilingPercent is %s",
+			*b.Percent, cmp.Or(ceiling, "left at its default"))
+	}
+	if b.Seconds == nil || *b.Seconds < 0 {
+		return
+	}
+	credit := cmp.Or(strings.Trim(valueOf("credit"), `"`), "left at its default")
+	s.note("cfsQuotaBurstPeriodSeconds %d is a time at the ceiling; cpu.burst.credit is CPU time, and is %s",
+		*b.Seconds, credit)
 }
 
 func resourceQoS(s *strategy) {
 	// Koordinator has a switch for each class. Headroom has one, which is on if any of those is.
 	enable := func(feature, key string) {
 		given, on := false, false
+		var off []string
 		for _, class := range []string{"lsrClass", "lsClass", "beClass"} {
-			value, own := s.take(class + "." + feature + ".enable")
+			field := class + "." + feature + ".enable"
+			value, own := s.take(field)
+			if own && value != "true" && value != "false" {
+				s.note("%s is left out, since %.64s is not true or false", field, value)
+				continue
+			}
 			given = given || own
 			on = on || value == "true"
+			if value == "false" {
+				off = append(off, class)
+			}
 		}
 		if given {
 			s.set(key, strconv.FormatBool(on))
+		}
+		if given && on && len(off) > 0 {
+			s.note("%s is no longer off for %s, since %s is for all classes", feature, strings.Join(off, " and "), key)
 		}
 	}
 	enable("cpuQOS", "cpu.qos.enabled")
 	enable("memoryQOS", "memory.qos.enabled")
 	if slices.Contains(s.settings, setting{"memory.qos.enabled", "false"}) {
-		s.notes = append(s.notes, "with memory QoS off, a pod can no longer turn it on with its memoryQOS annotation")
+		s.note("with memory QoS off, a pod can no longer turn it on with its memoryQOS annotation")
 	}
 	enable("resctrlQOS", "rdt.enabled")
 	s.copy("lsClass.memoryQOS.minLimitPercent", "memory.qos.minPercent")

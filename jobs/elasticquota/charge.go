@@ -2,7 +2,6 @@ package elasticquota
 
 import (
 	"fmt"
-	"slices"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
@@ -32,7 +31,7 @@ func MarksOf(pod *corev1.Pod) Marks {
 func (t *Tree) Admit(m Marks) (q *Quota, err error) {
 	switch defaults := t.byNamespace[m.namespace]; {
 	case m.named != "":
-		q, err = t.named(m.namespace, m.namespace, m.named)
+		q, err = t.find(m.namespace, m.named)
 		if err != nil {
 			return nil, fmt.Errorf("%s: %w", nameLabel, err)
 		}
@@ -46,37 +45,25 @@ func (t *Tree) Admit(m Marks) (q *Quota, err error) {
 	if q.isParent() {
 		return q, fmt.Errorf("quota %v is a parent, and takes no pods of its own", q)
 	}
-	return q, q.fault()
-}
-
-// named finds a quota that a pod of a namespace may name, and prefers one in the namespace where.
-func (t *Tree) named(namespace, where, name string) (*Quota, error) {
-	q, err := t.find(where, name)
-	if err != nil {
-		return nil, err
-	}
-	// Any value but "false" closes it, so that a misspelling leaves nothing open.
-	value, marked := q.Annotations[closedKey]
-	if marked && value != "false" && q.Namespace != namespace && !slices.Contains(q.namespaces, namespace) {
-		return nil, fmt.Errorf("quota %v is closed to the namespace %s", q, namespace)
-	}
-	return q, nil
+	return q, q.fault(m.namespace)
 }
 
 // Charged returns the quota that a pod with a node counts against. Where Admit would refuse the pod, that is the oldest
 // that could be meant. It is nil only if neither the pod nor its namespace has any.
 func (t *Tree) Charged(m Marks) *Quota {
-	if where, name, found := strings.Cut(m.boundUnder, "/"); found {
-		if q, err := t.named(m.namespace, where, name); err == nil && q.Namespace == where {
+	// A pod's owner can write both marks. Another namespace's parent is open only for the sake of its children.
+	takesPod := func(q *Quota) bool {
+		return q.Namespace == m.namespace || q.OpenTo(m.namespace) && !q.isLabelledParent()
+	}
+	where, name, _ := strings.Cut(m.boundUnder, "/")
+	for _, q := range t.byName[name] {
+		if q.Namespace == where && takesPod(q) {
 			return q
 		}
 	}
-	if m.named != "" {
-		if q, err := t.named(m.namespace, m.namespace, m.named); err == nil {
+	for _, q := range t.candidates(m.namespace, m.named) {
+		if takesPod(q) {
 			return q
-		}
-		if namesakes := t.byName[m.named]; len(namesakes) > 1 {
-			return namesakes[0]
 		}
 	}
 	if defaults := t.byNamespace[m.namespace]; len(defaults) > 0 {

@@ -31,8 +31,12 @@ const (
 	PreemptibleLabel = "quota.scheduling.koordinator.sh/preemptible"
 )
 
-// closedKey, on a quota, keeps the pods of other teams from naming it.
-const closedKey = api.Group + "/closed"
+const (
+	// closedKey is "false" on a quota that every namespace may name.
+	closedKey = api.Group + "/closed"
+	// FromKey is a Namespace's list of the other namespaces whose quotas may be the default for its pods.
+	FromKey = "scheduler." + api.Group + "/quotas-from"
+)
 
 // Object is an ElasticQuota.
 type Object = kinds.Object[sigs.ElasticQuotaSpec, sigs.ElasticQuotaStatus]
@@ -52,7 +56,14 @@ type Quota struct {
 
 func (q *Quota) String() string { return q.Namespace + "/" + q.Name }
 
-func (q *Quota) isParent() bool { return len(q.children) > 0 || q.Labels[isParentLabel] == "true" }
+func (q *Quota) isParent() bool { return len(q.children) > 0 || q.isLabelledParent() }
+
+func (q *Quota) isLabelledParent() bool { return q.Labels[isParentLabel] == "true" }
+
+// OpenTo reports whether a namespace may name the quota, and be told its name and its figures.
+func (q *Quota) OpenTo(namespace string) bool {
+	return q.Namespace == namespace || slices.Contains(q.namespaces, namespace) || q.Annotations[closedKey] == "false"
+}
 
 // OnlyCapsPods reports whether the resource is the pod count, with no minimum. Treating that as a minimum of 0 would
 // make every pod a borrower.
@@ -74,14 +85,19 @@ type Tree struct {
 	byName map[string][]*Quota
 	// byNamespace lists the quotas that a namespace's pods are charged to by default. More than one is an error.
 	byNamespace map[string][]*Quota
+	accepted    jobs.Grants
 }
 
-// NewTree takes the objects with the oldest first.
-func NewTree(objects []*Object) *Tree {
-	t := &Tree{byName: map[string][]*Quota{}, byNamespace: map[string][]*Quota{}}
+// NewTree takes the objects with the oldest first, and the Namespaces' FromKey.
+func NewTree(objects []*Object, accepted jobs.Grants) *Tree {
+	t := &Tree{byName: map[string][]*Quota{}, byNamespace: map[string][]*Quota{}, accepted: accepted}
 	for _, object := range objects {
-		q := &Quota{Object: object, Min: jobs.AmountsOf(object.Spec.Min), Max: jobs.AmountsOf(object.Spec.Max)}
-		q.problem = cmp.Or(object.Err, check(q.Min, "spec.min"), check(q.Max, "spec.max"))
+		q := &Quota{
+			Object: object,
+			Min:    jobs.AmountsOf(corev1.ResourceList(object.Spec.Min)),
+			Max:    jobs.AmountsOf(corev1.ResourceList(object.Spec.Max)),
+		}
+		q.problem = cmp.Or(object.Err, check(q.Min, "spec.min"), check(q.Max, "spec.max"), q.readNamespaces())
 		for _, name := range q.Max.Names() {
 			if _, given := q.Min[name]; !given {
 				q.Min[name] = 0
@@ -104,6 +120,13 @@ func NewTree(objects []*Object) *Tree {
 	return t
 }
 
+func (q *Quota) readNamespaces() error {
+	if text := q.Annotations[namespacesAnnotation]; text != "" && json.Unmarshal([]byte(text), &q.namespaces) != nil {
+		return errors.New(namespacesAnnotation + ` is not a JSON list, such as ["a", "b"]`)
+	}
+	return nil
+}
+
 // link attaches a quota to its parent. It fails if the parent is not found, or if that would form a cycle.
 func (t *Tree) link(q *Quota) error {
 	name := q.Labels[parentLabel]
@@ -114,10 +137,18 @@ func (t *Tree) link(q *Quota) error {
 	if err != nil {
 		return fmt.Errorf("its parent: %w", err)
 	}
+	// Otherwise a child could turn another team's quota into a parent, which takes no pods.
+	if parent.Namespace != q.Namespace && !parent.isLabelledParent() {
+		return fmt.Errorf("its parent %v is in another namespace, so it needs the label %s=true", parent, isParentLabel)
+	}
 	if parent.Under(q) {
 		cycle := []string{q.Name}
 		for above := parent; above != nil; above = above.Parent {
-			cycle = append(cycle, above.Name)
+			if above.OpenTo(q.Namespace) {
+				cycle = append(cycle, above.Name)
+			} else {
+				cycle = append(cycle, "...")
+			}
 		}
 		return fmt.Errorf("its parents form a cycle: %s", strings.Join(cycle, " -> "))
 	}
@@ -126,19 +157,37 @@ func (t *Tree) link(q *Quota) error {
 	return nil
 }
 
-// find looks for a quota by name, first in the given namespace and then in all.
-func (t *Tree) find(namespace, name string) (*Quota, error) {
-	named := t.byName[name]
-	if i := slices.IndexFunc(named, func(q *Quota) bool { return q.Namespace == namespace }); i >= 0 {
-		return named[i], nil
+// candidates lists the quotas that a namespace could mean by a name: its own, or else those of the namespaces that it
+// accepts, or else any that are open to it. So a stranger's namesake cannot get in its way.
+func (t *Tree) candidates(namespace, name string) []*Quota {
+	var accepted, open []*Quota
+	for _, q := range t.byName[name] {
+		switch {
+		case q.Namespace == namespace:
+			return []*Quota{q}
+		case !q.OpenTo(namespace):
+		case t.accepted.Allows(namespace, q.Namespace):
+			accepted = append(accepted, q)
+		default:
+			open = append(open, q)
+		}
 	}
-	switch len(named) {
+	if len(accepted) > 0 {
+		return accepted
+	}
+	return open
+}
+
+// find does not tell a closed quota from a missing one.
+func (t *Tree) find(namespace, name string) (*Quota, error) {
+	switch named := t.candidates(namespace, name); len(named) {
 	case 0:
-		return nil, fmt.Errorf("no ElasticQuota is named %s", name)
+		return nil, fmt.Errorf("no ElasticQuota is named %s and open to the namespace %s", name, namespace)
 	case 1:
 		return named[0], nil
+	default:
+		return nil, fmt.Errorf("the name %s could mean any of %v", name, named)
 	}
-	return nil, fmt.Errorf("the name %s could mean any of %v", name, named)
 }
 
 func (q *Quota) overcommitted() error {
@@ -156,26 +205,26 @@ func (q *Quota) overcommitted() error {
 }
 
 // assignNamespaces gives each namespace its default quota: the one in it that has the namespace's name, or else one
-// whose annotation lists it, or else one that is in it and lists no namespaces.
+// whose annotation lists it and whose namespace it accepts, or else one that is in it and lists no namespaces.
 func (t *Tree) assignNamespaces() {
 	named := map[string][]*Quota{}
 	listing := map[string][]*Quota{}
 	inside := map[string][]*Quota{}
 	for _, q := range t.All {
-		var listed []string
-		if text := q.Annotations[namespacesAnnotation]; text != "" && json.Unmarshal([]byte(text), &listed) != nil {
-			q.problem = cmp.Or(q.problem, errors.New(namespacesAnnotation+` is not a JSON list, such as ["a", "b"]`))
-		}
-		q.namespaces = listed
 		if q.isParent() {
 			continue
 		}
-		for _, namespace := range slices.Compact(slices.Sorted(slices.Values(listed))) {
-			listing[namespace] = append(listing[namespace], q)
+		for _, namespace := range slices.Compact(slices.Sorted(slices.Values(q.namespaces))) {
+			if t.accepted.Allows(namespace, q.Namespace) {
+				listing[namespace] = append(listing[namespace], q)
+			} else if q.warning == nil {
+				q.warning = fmt.Errorf("it is not the default for the namespace %.63q, whose annotation %s lacks %s",
+					namespace, FromKey, q.Namespace)
+			}
 		}
 		if q.Name == q.Namespace {
 			named[q.Namespace] = []*Quota{q}
-		} else if len(listed) == 0 {
+		} else if len(q.namespaces) == 0 {
 			inside[q.Namespace] = append(inside[q.Namespace], q)
 		}
 	}
@@ -186,18 +235,22 @@ func (t *Tree) assignNamespaces() {
 	}
 }
 
-// fault returns the problem of the quota, or of its nearest ancestor that has one.
-func (q *Quota) fault() error {
-	for ; q != nil; q = q.Parent {
-		if q.problem != nil {
-			return fmt.Errorf("quota %v is invalid: %w", q, q.problem)
+// fault returns the problem of the quota, or of its nearest ancestor that has one, as a namespace may be told it.
+func (q *Quota) fault(namespace string) error {
+	for above := q; above != nil; above = above.Parent {
+		switch {
+		case above.problem == nil:
+		case above.OpenTo(namespace):
+			return fmt.Errorf("quota %v is invalid: %w", above, above.problem)
+		default:
+			return fmt.Errorf("a quota above %v is invalid", q)
 		}
 	}
 	return nil
 }
 
 // Mistake is what the quota's Valid condition says, or nil.
-func (q *Quota) Mistake() error { return cmp.Or(q.problem, q.Parent.fault(), q.warning) }
+func (q *Quota) Mistake() error { return cmp.Or(q.problem, q.fault(q.Namespace), q.warning) }
 
 // namesClaims catches ResourceQuota's name for the devices of ResourceClaims.
 func (q *Quota) namesClaims() error {

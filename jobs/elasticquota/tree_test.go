@@ -18,17 +18,16 @@ func object(fullName, parent string, cpu, memory int64) *Object {
 	namespace, name, _ := strings.Cut(fullName, "/")
 	return &Object{
 		ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: name, Labels: map[string]string{parentLabel: parent}},
-		Spec:       sigs.ElasticQuotaSpec{Min: schedtest.Resources(cpu, memory)},
+		Spec:       sigs.ElasticQuotaSpec{Min: sigs.Resources(schedtest.Resources(cpu, memory))},
 	}
 }
 
 func TestPodsFindTheirQuota(t *testing.T) {
-	listing := object("admin/shared", "", 1, 1)
-	listing.Annotations = map[string]string{namespacesAnnotation: `["a", "b"]`}
-	tree := NewTree([]*Object{
-		object("a/a", "", 1, 1), object("a/extra", "", 1, 1), listing,
+	tree := newTree([]*Object{
+		object("a/a", "", 1, 1), object("a/extra", "", 1, 1), listing(object("admin/shared", "", 1, 1), `["a", "b"]`),
 		object("b/inside", "", 1, 1), object("c/top", rootName, 1, 1), object("c/only", "top", 1, 1),
-		object("d/one", "", 1, 1), object("d/two", "", 1, 1), object("e/one", "", 1, 1),
+		opened(object("d/one", "", 1, 1)), opened(object("d/two", "", 1, 1)),
+		opened(object("e/one", "", 1, 1)),
 		object("f/lost", "nobody", 1, 1), object("f/below", "lost", 1, 1),
 	})
 	for _, c := range []struct{ namespace, label, want string }{
@@ -50,11 +49,11 @@ func TestPodsFindTheirQuota(t *testing.T) {
 }
 
 func TestOvercommittedChildrenAreAWarning(t *testing.T) {
-	tree := NewTree([]*Object{
+	tree := newTree([]*Object{
 		object("x/top", "", 3000, 9), object("x/a", "top", 2000, 1), object("x/b", "top", 2000, 1),
 	})
 	top := tree.All[0]
-	if tree.All[1].fault() != nil || !strings.Contains(fmt.Sprint(top.warning), "cpu add up to 4, above its own 3") {
+	if tree.All[1].fault("x") != nil || !strings.Contains(fmt.Sprint(top.warning), "cpu add up to 4, above its own 3") {
 		t.Error(top.problem, top.warning)
 	}
 }
@@ -62,8 +61,9 @@ func TestOvercommittedChildrenAreAWarning(t *testing.T) {
 func TestARunningPodAlwaysCounts(t *testing.T) {
 	closed := object("e/closed", "", 1, 1)
 	closed.Annotations = map[string]string{closedKey: "true", namespacesAnnotation: `["friend"]`}
-	tree := NewTree([]*Object{
-		object("a/old", "", 1, 1), object("a/new", "", 1, 1), object("b/twin", "", 1, 1), object("c/twin", "", 1, 1),
+	tree := newTree([]*Object{
+		object("a/old", "", 1, 1), object("a/new", "", 1, 1),
+		opened(object("b/twin", "", 1, 1)), opened(object("c/twin", "", 1, 1)),
 		closed,
 	})
 	for _, c := range []struct{ namespace, label, boundUnder, want string }{
@@ -86,18 +86,15 @@ func TestARunningPodAlwaysCounts(t *testing.T) {
 			t.Errorf("%+v counts against %s", c, got)
 		}
 	}
-	if _, err := tree.Admit(Marks{namespace: "a", named: "closed"}); !strings.Contains(fmt.Sprint(err), "is closed") {
-		t.Errorf("a stranger's pod gave %v", err)
-	}
 }
 
 func TestAQuotaOnClaimsSaysThatItLimitsNothing(t *testing.T) {
 	q := object("a/a", "", 1, 1)
-	q.Spec.Max = corev1.ResourceList{"gpu.example.com.deviceclass.resource.k8s.io/devices": resource.MustParse("4")}
-	got := NewTree([]*Object{q}).All[0]
-	if got.fault() != nil || !strings.Contains(fmt.Sprint(got.Mistake()), "use a ResourceQuota") {
-		t.Error(got.fault(), got.Mistake())
+	q.Spec.Max = sigs.Resources{"gpu.example.com.deviceclass.resource.k8s.io/devices": resource.MustParse("4")}
+	got := newTree([]*Object{q}).All[0]
+	if got.fault("a") != nil || !strings.Contains(fmt.Sprint(got.Mistake()), "use a ResourceQuota") {
+		t.Error(got.fault("a"), got.Mistake())
 	}
 }
 
-func TestTheAgentKnowsTheAnnotation(t *testing.T) { schedtest.AgentKnows(t, BoundKey) }
+func TestTheAgentKnowsTheAnnotation(t *testing.T) { schedtest.AgentKnows(t, BoundKey, FromKey) }

@@ -68,6 +68,7 @@ func (a account) grant(limit api.Millicores, config api.CPUBurstSettings, stopRe
 			Rule:      "saved CPU credit pays for use above the limit",
 			Measured:  fmt.Sprintf("%v of CPU time saved", a.credit.Round(time.Millisecond)),
 			Threshold: fmt.Sprintf("0s; limit %v, ceiling %v", limit, ceiling),
+			Public:    true,
 		}
 		if quota == limit {
 			a.reason.Rule = "the CPU credit is spent"

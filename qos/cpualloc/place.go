@@ -95,7 +95,8 @@ func (a *assignment) place(requests, others []plan.Pin, within cpuset.CPUSet) (p
 		}
 	}
 	if shared == 0 || shared < requested {
-		return nil, fmt.Errorf("it would leave %v for the other pods, which request %v", shared, requested)
+		// The pod's owner reads this, and the requests may all be one other tenant's.
+		return nil, fmt.Errorf("it would leave %v for the other pods, which is too little", shared)
 	}
 	return pins, nil
 }

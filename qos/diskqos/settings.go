@@ -16,8 +16,9 @@ const leastShare = 256 * plan.KiBPerSecond
 func (d *disk) reason(limit iobudget.Limit) plan.Reason {
 	cause := limit.Cause
 	return plan.Reason{
-		Rule:      fmt.Sprintf("%s stalled on the disk %s; %s", cause.Name, d.name, limit.Stage),
-		Measured:  fmt.Sprintf("it waited %.0f%% of the time, and usually %.0f%%", cause.Level, cause.Usual),
+		Rule:      fmt.Sprintf("a service stalled on the disk %s; %s", d.name, limit.Stage),
+		Pod:       cause.Pod(),
+		Measured:  fmt.Sprintf("waited %.0f%% of the time, and usually %.0f%%", cause.Level, cause.Usual),
 		Threshold: fmt.Sprintf("%.0f%% more", cause.Tolerance),
 	}
 }

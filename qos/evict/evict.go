@@ -57,8 +57,8 @@ type Policy struct {
 type Inputs struct {
 	// WithLimits returns a pod as if the kubelet had set the limits that Headroom sets.
 	WithLimits func(*metrics.PodSample, api.Settings) *metrics.PodSample
-	// BatchIsLimited reports whether CPU Suppress holds batch work back.
-	BatchIsLimited func() bool
+	// BatchIsLimited reports whether CPU Suppress holds batch work back, and whether a pod has asked for that.
+	BatchIsLimited func() (limited, onRequest bool)
 	// Stuck returns how long a pod has stalled at memory.high, and the value of memory.high.
 	Stuck func(workload.CgroupPath) (time.Duration, api.Bytes)
 }
@@ -153,10 +153,9 @@ func (p *Policy) step(in *policy.Input) []plan.Eviction {
 	p.lastFreed = freed
 	switch {
 	case p.memoryShortFor >= minShortage:
-		return p.relieve(in.Snapshot, in.Settings, memory, func(*metrics.PodSample) bool { return true })
+		return p.relieve(in.Snapshot, in.Settings, memory)
 	case p.cpuStarvedFor >= starvedFor && cpu.need > 0:
-		// A DaemonSet's pod would come straight back.
-		return p.relieve(in.Snapshot, in.Settings, cpu, func(pod *metrics.PodSample) bool { return !pod.DaemonSet })
+		return p.relieve(in.Snapshot, in.Settings, cpu)
 	case p.cpuStarvedFor == 0:
 		p.status = ""
 		p.failure = plan.Outcome{}

@@ -11,9 +11,7 @@ import (
 )
 
 // relieve chooses this tick's evictions. If there are none, status says why.
-func (p *Policy) relieve(
-	s *metrics.Snapshot, settings api.Settings, short shortage, helps func(*metrics.PodSample) bool,
-) (evictions []plan.Eviction) {
+func (p *Policy) relieve(s *metrics.Snapshot, settings api.Settings, short shortage) (evictions []plan.Eviction) {
 	config := settings.Eviction
 	freed, ending := p.ending(s, short)
 	need := short.need - freed
@@ -23,12 +21,12 @@ func (p *Policy) relieve(
 		pod := &s.Pods[i]
 		c := short.asCandidate(pod)
 		switch {
-		case p.isEnding(pod, s.Time):
+		case p.isEnding(pod, s.Time, short):
 			// A victim's replacement is not evicted, and neither is another pod in its place.
-		case c.frees > 0 && pod.Batch() && !short.critical && p.replacements.include(pod.Pod):
+		case c.frees > 0 && pod.Batch() && pod.EndsBy.IsZero() && !short.critical && p.replacements.include(pod.Pod):
 			need -= c.frees
 			returned++
-		case c.frees > 0 && evictable(pod, settings) && helps(pod) && !s.Time.Before(p.blocked[pod.Owner.UID]):
+		case c.frees > 0 && evictable(pod, s.Time, settings, short) && !s.Time.Before(p.blocked[pod.Owner.UID]):
 			candidates = append(candidates, c)
 		}
 	}
@@ -64,7 +62,7 @@ func (p *Policy) relieve(
 			Cgroup:     v.pod.Cgroup,
 			Version:    v.pod.Version,
 			Controller: v.pod.Controller,
-			Grace:      min(v.pod.Grace, config.MaxGracePeriod),
+			Grace:      min(v.pod.Grace, short.longestGrace),
 			Reason:     reason,
 		})
 		p.evicting[v.pod.Owner.UID] = s.Time.Add(endingGrace)
@@ -73,15 +71,16 @@ func (p *Policy) relieve(
 	return evictions
 }
 
-func (p *Policy) isEnding(pod *metrics.PodSample, now time.Time) bool {
+func (p *Policy) isEnding(pod *metrics.PodSample, now time.Time, short shortage) bool {
 	_, evicting := p.evicting[pod.Owner.UID]
-	return evicting || !pod.EndsBy.IsZero() && now.Before(pod.EndsBy.Add(endingGrace))
+	terminating := !pod.EndsBy.IsZero() && now.Before(pod.EndsBy.Add(endingGrace))
+	return evicting || terminating && !short.cannotWaitFor(pod, now)
 }
 
 // ending returns what the terminating pods will free, and how many of them will free anything.
 func (p *Policy) ending(s *metrics.Snapshot, short shortage) (freed float64, pods int) {
 	for i := range s.Pods {
-		if pod := &s.Pods[i]; p.isEnding(pod, s.Time) && short.asCandidate(pod).frees > 0 {
+		if pod := &s.Pods[i]; p.isEnding(pod, s.Time, short) && short.asCandidate(pod).frees > 0 {
 			freed += short.asCandidate(pod).frees
 			pods++
 		}
@@ -101,7 +100,9 @@ func (p *Policy) whyNoEviction(ending, returned int) string {
 	return "no pod that may be evicted would help"
 }
 
-func evictable(pod *metrics.PodSample, settings api.Settings) bool {
-	return pod.Batch() && !pod.Static && pod.EndsBy.IsZero() && pod.Priority < criticalPriority &&
+func evictable(pod *metrics.PodSample, now time.Time, settings api.Settings, short shortage) bool {
+	// Evicting a terminating pod shortens its grace period.
+	endsSooner := pod.EndsBy.IsZero() || short.cannotWaitFor(pod, now) && !pod.Removed
+	return pod.Batch() && !pod.Static && endsSooner && pod.Priority < criticalPriority && short.mayGo(pod) &&
 		pod.Overrides.Apply(settings).Eviction.Enabled
 }

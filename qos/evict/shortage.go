@@ -2,6 +2,7 @@ package evict
 
 import (
 	"fmt"
+	"math"
 	"slices"
 	"time"
 
@@ -24,6 +25,15 @@ type shortage struct {
 	// asCandidate says what evicting a pod would free, and format prints such an amount.
 	asCandidate func(*metrics.PodSample) candidate
 	format      func(float64) string
+	// mayGo reports whether a pod may be evicted for this shortage.
+	mayGo func(*metrics.PodSample) bool
+	// longestGrace bounds a victim's grace period.
+	longestGrace time.Duration
+}
+
+// cannotWaitFor reports a terminating pod that has far more of its grace period left than a victim would get.
+func (s shortage) cannotWaitFor(pod *metrics.PodSample, now time.Time) bool {
+	return pod.EndsBy.After(now) && pod.EndsBy.Sub(now)-endingGrace > s.longestGrace
 }
 
 // memoryShortage never counts page cache as use. A batch pod stuck at memory.high
@@ -38,7 +48,9 @@ func (p *Policy) memoryShortage(in *policy.Input) shortage {
 			own := pod.MemoryStat.Unreclaimable()
 			return candidate{pod, float64(own), float64(own - pod.AnyMemoryRequest())}
 		},
-		format: func(n float64) string { return api.Bytes(n).Mi() },
+		format:       func(n float64) string { return api.Bytes(n).Mi() },
+		mayGo:        func(*metrics.PodSample) bool { return true },
+		longestGrace: in.Settings.Eviction.MaxGracePeriod,
 	}
 	if !config.Enabled {
 		return short
@@ -52,6 +64,7 @@ func (p *Policy) memoryShortage(in *policy.Input) shortage {
 		short.reason = plan.Reason{
 			Rule: "memory is short", Measured: fmt.Sprintf("%s in use without page cache", scope.Used.Mi()),
 			Threshold: fmt.Sprintf("%v of %s for %s", config.ThresholdPercent, scope.Size.Mi(), scope.Name),
+			Public:    true,
 		}
 		return short
 	}
@@ -59,9 +72,9 @@ func (p *Policy) memoryShortage(in *policy.Input) shortage {
 		if stuck, high := p.inputs.Stuck(pod.Cgroup); stuck >= minStuck && pod.EndsBy.IsZero() {
 			short.need = float64(relief)
 			short.reason = plan.Reason{
-				Rule: "batch work needs more memory than the node can spare",
-				Measured: fmt.Sprintf("%s/%s has been stuck for %v with %s",
-					pod.Owner.Namespace, pod.Owner.Name, stuck, pod.MemoryStat.Unreclaimable().Mi()),
+				Rule:      "batch work needs more memory than the node can spare",
+				Pod:       pod.Owner,
+				Measured:  fmt.Sprintf("has been stuck for %v with %s", stuck, pod.MemoryStat.Unreclaimable().Mi()),
 				Threshold: "a memory.high of " + high.Mi(),
 			}
 		}
@@ -85,6 +98,11 @@ func (p *Policy) cpuShortage(in *policy.Input) shortage {
 			return candidate{pod, request, -request}
 		},
 		format: func(n float64) string { return api.Millicores(n).String() + " of requests" },
+		// The point is to run the work on another node. Nothing would replace a pod with no controller,
+		// and a DaemonSet's would come straight back.
+		mayGo: func(pod *metrics.PodSample) bool { return pod.Controller != "" && !pod.DaemonSet },
+		// No service is in danger.
+		longestGrace: math.MaxInt64,
 	}
 	var requested, got api.Millicores
 	for i := range in.Pods {
@@ -93,7 +111,9 @@ func (p *Policy) cpuShortage(in *policy.Input) shortage {
 			got += c.pod.CPU.Value
 		}
 	}
-	scarce := p.inputs.BatchIsLimited() || in.CPU.Crowded()
+	// A limit for a latency target or a trial must cost batch work time, and never the work that it has done.
+	limited, onRequest := p.inputs.BatchIsLimited()
+	scarce := (limited || in.CPU.Crowded()) && !onRequest
 	if config.Enabled && in.Node.CPU.OK && scarce && got < config.StarvedPercent.Of(requested) {
 		short.need = float64(requested) - float64(got)*100/float64(2*config.StarvedPercent)
 		short.reason = plan.Reason{

@@ -2,6 +2,7 @@ package evict
 
 import (
 	"cmp"
+	"math"
 	"slices"
 
 	"github.com/headroom-dev/headroom/metrics"
@@ -15,17 +16,25 @@ type candidate struct {
 	excess float64
 }
 
+// rank is the pod's priority. A pod that is already terminating has less to lose than any other.
+func (c candidate) rank() int64 {
+	if !c.pod.EndsBy.IsZero() {
+		return math.MinInt64
+	}
+	return int64(c.pod.Priority)
+}
+
 // minUsefulShare is the share of a need below which no eviction is worth the lost work.
 const minUsefulShare = 0.1
 
-// chooseVictims picks pods until the need is met: the lowest priority first, and the largest within
-// a priority. Then it drops every pod that the rest make unnecessary. If all together are not
+// chooseVictims picks pods until the need is met: the lowest rank first, and the largest within
+// a rank. Then it drops every pod that the rest make unnecessary. If all together are not
 // enough, it returns those that free a useful amount.
 func chooseVictims(candidates []candidate, need float64) (victims []candidate) {
 	left := slices.Clone(candidates)
 	slices.SortFunc(left, func(a, b candidate) int {
 		return cmp.Or(
-			cmp.Compare(a.pod.Priority, b.pod.Priority),
+			cmp.Compare(a.rank(), b.rank()),
 			cmp.Compare(b.frees, a.frees),
 			cmp.Compare(a.pod.Owner.UID, b.pod.Owner.UID),
 		)
@@ -35,7 +44,7 @@ func chooseVictims(candidates []candidate, need float64) (victims []candidate) {
 		// If any of several pods would be enough, the one furthest over its request is the likely cause.
 		pick := 0
 		for i, c := range left {
-			if c.pod.Priority == left[0].pod.Priority && freed+c.frees >= need && c.excess > left[pick].excess {
+			if c.rank() == left[0].rank() && freed+c.frees >= need && c.excess > left[pick].excess {
 				pick = i
 			}
 		}

@@ -3,9 +3,12 @@ package iobudget
 import (
 	"maps"
 	"math"
+	"path"
+	"strings"
 	"time"
 
 	"github.com/headroom-dev/headroom/plan"
+	"github.com/headroom-dev/headroom/workload"
 )
 
 const (
@@ -25,11 +28,17 @@ type Level float64
 type Symptom struct {
 	// ID is the same in all of a service's readings.
 	ID string `json:"id"`
-	// Name is for messages.
+	// Name is the pod's NAMESPACE/NAME.
 	Name  string `json:"name"`
 	Level Level  `json:"level"`
 	// Use is the service's own use of the disk or link.
 	Use plan.Rate `json:"use"`
+}
+
+// Pod is the service's namespace and name.
+func (s Symptom) Pod() workload.Owner {
+	namespace, name := path.Split(s.Name)
+	return workload.Owner{Namespace: strings.TrimSuffix(namespace, "/"), Name: name}
 }
 
 func (s Symptom) worksAsHardAs(other Symptom) bool { return s.Use >= other.Use/2 }

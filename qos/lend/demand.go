@@ -102,6 +102,10 @@ func (d demand) expected(in *policy.Input, rule api.LendingRule) (predicted, unu
 		if isNew || rule == api.LendByRequest || !pod.Overrides.Apply(settings).Lending.Enabled {
 			counts = counts.Max(workload.Amount{CPU: pod.Request, Memory: pod.MemoryRequest})
 		}
+		// CPU that was lent in error is taken back at once. Memory is taken back only by evictions.
+		if rule == api.LendByPeak && !d.forecast.KnowsADay() {
+			counts.Memory = pod.MemoryRequest
+		}
 		unused = unused.Plus(workload.Amount{CPU: max(0, counts.CPU-use.CPU), Memory: max(0, counts.Memory-use.Memory)})
 	}
 	switch rule {

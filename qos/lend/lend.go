@@ -147,6 +147,9 @@ func (p *Policy) fill(in *policy.Input, o *plan.Offer) string {
 		Threshold: fmt.Sprintf("%v of %v and %v of %s", cpuShare, o.CPU.Capacity, memoryShare, o.Memory.Capacity.Mi()),
 	}
 	summary := fmt.Sprintf("the node lends %v and %s", p.offered.CPU, p.offered.Memory.Mi())
+	if config.Memory.Rule == api.LendByPeak && !p.demand.forecast.KnowsADay() {
+		summary += "; requested memory is not lent until it has seen a day's peak"
+	}
 	if p.inputs.EvictionsOngoing(in.Time, in.Settings.Eviction) {
 		summary = "nothing more is lent during evictions"
 		o.Amount = workload.Amount{}

@@ -14,12 +14,10 @@ import (
 // Policy has no state.
 type Policy struct{}
 
-// Info declares the policy.
+// Info declares the policy. It has no Enabled, since nothing else holds a borrower to its limits.
 func (Policy) Info() policy.Info {
 	return policy.Info{
-		Name:       api.FeatureLimits,
-		EnabledKey: "limits.enabled",
-		Enabled:    func(s api.Settings) bool { return s.Limits.Enabled },
+		Name: api.FeatureLimits,
 		Requires: policy.Requirement{
 			Needs:   "the memory controller",
 			Fix:     "boot with cgroup_enable=memory",
@@ -28,8 +26,9 @@ func (Policy) Info() policy.Info {
 		},
 		// CPU Suppress sets the same quotas on every tick. Without these settings beside it,
 		// its value would be written even if it were looser.
-		Pace:        policy.EveryTick,
-		OnAgentExit: policy.Keep,
+		Pace:            policy.EveryTick,
+		OnAgentExit:     policy.Keep,
+		BoundsBorrowers: true,
 	}
 }
 
@@ -38,21 +37,31 @@ func (Policy) Decide(in *policy.Input) policy.Result {
 	result := policy.Result{State: api.StateActive}
 	pods := 0
 	for i := range in.Pods {
-		if pod := &in.Pods[i]; pod.HasHeadroomLimits() {
-			l := resolve(pod)
+		if pod := &in.Pods[i]; isLimited(pod, in.Settings) {
+			l := resolve(pod, in.Settings)
 			result.Settings = append(result.Settings, l.settings(in.Layout, pod)...)
 			result.Refusals = append(result.Refusals, l.refusals...)
 			pods++
 		}
 	}
 	result.OnContainerStart = func(pod *metrics.PodSample, _ *plan.Pins) []plan.Setting {
-		if !pod.HasHeadroomLimits() {
+		if !isLimited(pod, in.Settings) {
 			return nil
 		}
-		return resolve(pod).settings(in.Layout, pod)
+		return resolve(pod, in.Settings).settings(in.Layout, pod)
 	}
 	result.Reason = policy.Summary("pods with lent resources or annotated limits", pods, result.Refusals)
+	if !in.Settings.Limits.Enabled {
+		result.Reason = policy.Summary("limits.enabled is false; pods with lent resources", pods, result.Refusals)
+	}
+	if !in.Settings.Limits.Enabled && pods == 0 {
+		result.State = api.StateOff
+	}
 	return result
+}
+
+func isLimited(pod *metrics.PodSample, settings api.Settings) bool {
+	return pod.Borrows() || settings.Limits.Enabled && pod.HasHeadroomLimits()
 }
 
 func (l podLimits) settings(layout cgroup.Layout, pod *metrics.PodSample) (settings []plan.Setting) {

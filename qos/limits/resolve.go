@@ -17,6 +17,9 @@ import (
 // The runtime itself needs startingMemory to start a container.
 const tooLittleMemory, startingMemory api.Bytes = 4 << 20, 16 << 20
 
+// largestPage is more than the kernel rounds a memory limit down by.
+const largestPage api.Bytes = 64 << 10
+
 // podLimits is the CPU and memory limits that Headroom sets on a pod. Zero is none.
 type podLimits struct {
 	pod        workload.Amount
@@ -25,9 +28,12 @@ type podLimits struct {
 }
 
 // resolve starts from the limits on lent resources, and applies the annotation.
-func resolve(pod *metrics.PodSample) podLimits {
+func resolve(pod *metrics.PodSample, settings api.Settings) podLimits {
 	l := podLimits{containers: make(map[string]workload.Amount, len(pod.Containers))}
-	annotated := l.annotated(pod)
+	var annotated map[string]api.ContainerLimits
+	if settings.Limits.Enabled {
+		annotated = l.annotated(pod)
+	}
 	for _, spec := range pod.Containers {
 		limit := spec.BorrowLimit
 		asked := annotated[spec.Name]
@@ -108,24 +114,31 @@ func (l *podLimits) annotated(pod *metrics.PodSample) map[string]api.ContainerLi
 	return annotated
 }
 
-// fitMemory returns the new limit, or the current one if the new one would get the container OOM-killed.
+// fitMemory returns the new limit, unless that would get the container OOM-killed. It then keeps the limit that
+// Headroom has set before. A borrower that has none is held a little above its use, so that it grows no further.
 func (l *podLimits) fitMemory(pod *metrics.PodSample, running metrics.ContainerSample, limit api.Bytes) api.Bytes {
 	now, floor := running.MemoryMax, running.MemoryFloor
 	// The file holds whole pages, so a limit that is in force is never above this one.
 	if limit == 0 || !now.OK || !floor.OK || limit >= now.Value || limit > floor.Value {
 		return limit
 	}
+	kept := now.Value
+	rule := "the memory limit is below current use, so it waits until use falls"
+	kubeletLimit := cmp.Or(running.MemoryLimit, pod.MemoryLimit, plan.Unlimited)
+	if lent := running.BorrowLimit.Memory; lent > 0 && kubeletLimit-now.Value < largestPage {
+		kept = min(kept, max(lent, floor.Value+max(floor.Value/8, startingMemory)))
+		rule = "the memory limit is below current use, so the container is held near its current use until that falls"
+	}
 	l.refusals = append(l.refusals, plan.Record{
 		Owner: pod.Owner.WithContainer(running.Name), Cgroup: running.Cgroup, New: limit.Mi(),
 		Reason: plan.Reason{
-			Rule:     "the memory limit is below current use, so it waits until use falls",
-			Measured: floor.Value.Mi() + " in use without page cache", Threshold: limit.Mi(),
+			Rule: rule, Measured: floor.Value.Mi() + " in use without page cache", Threshold: limit.Mi(), Public: true,
 		},
 	})
-	if now.Value == plan.Unlimited {
+	if kept == plan.Unlimited {
 		return 0
 	}
-	return now.Value
+	return kept
 }
 
 func (l *podLimits) refuse(pod *metrics.PodSample, container, why string) {
@@ -164,10 +177,7 @@ func Applied(pod *metrics.PodSample, settings api.Settings) *metrics.PodSample {
 	view, spec := *pod, *pod.Pod
 	view.Pod = &spec
 	spec.Request = max(pod.Request, pod.Borrowed.CPU)
-	if !settings.Limits.Enabled {
-		return &view
-	}
-	l := resolve(pod)
+	l := resolve(pod, settings)
 	spec.Limit = workload.LowerLimit(spec.Limit, l.pod.CPU)
 	spec.MemoryLimit = workload.LowerLimit(spec.MemoryLimit, l.pod.Memory)
 	for _, limit := range l.containers {

@@ -147,8 +147,9 @@ func (w *way) current(now time.Time) (plan.Rate, plan.Reason) {
 	}
 	cause := learned.Cause
 	return learned.Rate, plan.Reason{
-		Rule:      fmt.Sprintf("the packets of %s were delayed; %s", cause.Name, learned.Stage),
-		Measured:  fmt.Sprintf("by %.1f ms, and usually by %.1f ms", cause.Level, cause.Usual),
+		Rule:      fmt.Sprintf("a service's packets were delayed; %s", learned.Stage),
+		Pod:       cause.Pod(),
+		Measured:  fmt.Sprintf("had a delay of %.1f ms, and usually %.1f ms", cause.Level, cause.Usual),
 		Threshold: fmt.Sprintf("%.1f ms more", cause.Tolerance),
 	}
 }

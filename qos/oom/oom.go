@@ -17,11 +17,12 @@ type Policy struct{}
 // Info declares the policy.
 func (Policy) Info() policy.Info {
 	return policy.Info{
-		Name:        api.FeatureOOMPriority,
-		EnabledKey:  policy.MemoryQoSKey,
-		Enabled:     policy.MemoryQoSEnabled,
-		Pace:        policy.EverySecond,
-		OnAgentExit: policy.Keep,
+		Name:            api.FeatureOOMPriority,
+		EnabledKey:      policy.MemoryQoSKey,
+		Enabled:         policy.MemoryQoSEnabled,
+		Pace:            policy.EverySecond,
+		OnAgentExit:     policy.Keep,
+		BoundsBorrowers: true,
 	}
 }
 

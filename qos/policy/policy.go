@@ -35,7 +35,9 @@ type Info struct {
 	Requires    Requirement
 	Pace        Pace
 	OnAgentExit OnAgentExit
-	Gauges      []Gauge
+	// BoundsBorrowers is set if its settings on a borrower's own cgroups are written in observe mode too.
+	BoundsBorrowers bool
+	Gauges          []Gauge
 }
 
 // Requirement is what a policy needs of its node. It decides the feature's

@@ -81,6 +81,7 @@ func shortfall(scopes []metrics.MemoryScope, freePercent api.Percent) (need api.
 				Rule:      "free memory is low",
 				Measured:  fmt.Sprintf("%s free for %s", scope.Free.Mi(), scope.Name),
 				Threshold: fmt.Sprintf("%v of %s", freePercent, scope.Size.Mi()),
+				Public:    true,
 			}
 		}
 	}

@@ -122,7 +122,8 @@ func waitReason(victim *metrics.PodSample, allowed api.Percent) plan.Reason {
 	waited := api.Percent(min(100, 100*float64(victim.Recent.Waited.Value)/float64(victim.Recent.Span)))
 	return plan.Reason{
 		Rule:      "a protected pod waited for a CPU",
-		Measured:  fmt.Sprintf("%s/%s waited %v of the time", victim.Owner.Namespace, victim.Owner.Name, waited),
+		Pod:       victim.Owner,
+		Measured:  fmt.Sprintf("waited %v of the time", waited),
 		Threshold: allowed.String(),
 	}
 }

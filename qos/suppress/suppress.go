@@ -44,6 +44,8 @@ type Policy struct {
 	quotas   map[workload.CgroupPath]api.Millicores
 	// inForce is the budget of the last tick, or zero.
 	inForce api.Millicores
+	// onRequest is set if this tick's limits include a latency target's or a trial's.
+	onRequest bool
 }
 
 // New resumes from what an earlier agent saved.
@@ -58,8 +60,11 @@ func (p *Policy) Saved() Saved { return p.saved }
 // Confines reports whether batch work is confined to some cores.
 func (p *Policy) Confines() bool { return p.saved.CPUs != "" }
 
-// Limits reports whether batch work is held back in any way.
-func (p *Policy) Limits() bool { return len(p.quotas) > 0 || p.Confines() }
+// Limits reports whether batch work is held back in any way, and whether a pod has asked for that: by its latency
+// target, or by a trial.
+func (p *Policy) Limits() (limited, onRequest bool) {
+	return len(p.quotas) > 0 || p.Confines(), p.onRequest
+}
 
 // Info declares the policy.
 func (p *Policy) Info() policy.Info {
@@ -93,13 +98,14 @@ func checkWaitSource(s *metrics.Snapshot) (string, bool) {
 // Decide sets a budget, and divides it among the batch pods.
 func (p *Policy) Decide(in *policy.Input) policy.Result {
 	config := in.Settings.CPU.Suppress
+	forTargets, _ := p.inputs.ForTargets()
+	p.onRequest = forTargets > 0
 	if !in.CPUIsKnown() {
 		return policy.Result{
 			State: api.StateFailing, Reason: "the node's CPU use is unknown, so limits stay as they are",
 			KeepPrevious: true, WatchProbes: len(p.quotas) > 0 && in.HasExecProbes(),
 		}
 	}
-	forTargets, _ := p.inputs.ForTargets()
 	if in.Kernel.WaitSource() == "" && config.ThresholdPercent >= 100 && !wantsWholeCores(in) && forTargets == 0 {
 		p.Reset()
 		const reason = "the kernel does not tell how long pods wait for a CPU, and no ceiling is set"
@@ -137,8 +143,9 @@ func (p *Policy) Decide(in *policy.Input) policy.Result {
 	}
 }
 
-// LimitCPU divides a budget between some batch pods, for another policy. The caller adds the reason.
+// LimitCPU divides a budget between some batch pods, for a trial. The caller adds the reason.
 func (p *Policy) LimitCPU(in *policy.Input, budget api.Millicores, pods []*metrics.PodSample) []plan.Setting {
+	p.onRequest = true
 	batch := make([]*metrics.PodSample, len(pods))
 	for i, pod := range pods {
 		batch[i] = p.inputs.WithLimits(pod, in.Settings)

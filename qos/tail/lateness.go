@@ -11,6 +11,7 @@ import (
 	"github.com/headroom-dev/headroom/api"
 	"github.com/headroom-dev/headroom/metrics"
 	"github.com/headroom-dev/headroom/qos/policy"
+	"github.com/headroom-dev/headroom/workload"
 )
 
 const (
@@ -23,19 +24,19 @@ const (
 
 // lateness is how a protected pod's wake-ups fared in one sample.
 type lateness struct {
-	pod string
+	pod workload.Owner
 	// share is the part of the time that it spent in late wake-ups. It leaves out stolen, which steal time explains.
 	share, stolen api.Percent
 	perWakeup     time.Duration
 }
 
-func (l lateness) String() string {
-	return fmt.Sprintf("%s woke late %.1f%% of the time, %v a wake-up",
-		l.pod, l.share, l.perWakeup.Round(time.Microsecond))
+// describe continues from the pod's name.
+func (l lateness) describe() string {
+	return fmt.Sprintf("woke late %.1f%% of the time, %v a wake-up", l.share, l.perWakeup.Round(time.Microsecond))
 }
 
 func compareLateness(a, b lateness) int {
-	return cmp.Or(cmp.Compare(a.share, b.share), cmp.Compare(a.stolen, b.stolen), cmp.Compare(a.pod, b.pod))
+	return cmp.Or(cmp.Compare(a.share, b.share), cmp.Compare(a.stolen, b.stolen), cmp.Compare(a.pod.UID, b.pod.UID))
 }
 
 // latenessByPod has no entry for a pod that was not read, which is one that hardly runs.
@@ -93,7 +94,7 @@ func (e evidence) add(s *metrics.Snapshot, throttled map[types.UID]time.Time) (e
 		late := api.Percent(min(100, 100*float64(wakeups.Late)/float64(e.span)))
 		stolen := min(late, policy.StealFactor*s.Stolen.Value)
 		sample[pod.Owner.UID] = lateness{
-			pod: pod.Owner.Namespace + "/" + pod.Owner.Name, share: late - stolen, stolen: stolen,
+			pod: pod.Owner, share: late - stolen, stolen: stolen,
 			perWakeup: wakeups.Delay / time.Duration(wakeups.Count),
 		}
 	}

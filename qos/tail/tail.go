@@ -198,11 +198,11 @@ func (t tailState) reason(s step) plan.Reason {
 	rules := s.rules()
 	cause := t.ladder.steps[s].cause
 	rule := fmt.Sprintf("step %d of %d, %s", s+1, stepCount, rules.name)
-	if cause.pod == "" {
+	if cause.pod.UID == "" {
 		return plan.Reason{Rule: rule + ", as before the agent restarted"}
 	}
 	threshold := fmt.Sprintf("%.3g%%", float64(t.ladder.steps[s].threshold))
-	return plan.Reason{Rule: rule, Measured: cause.String(), Threshold: threshold}
+	return plan.Reason{Rule: rule, Pod: cause.pod, Measured: cause.describe(), Threshold: threshold}
 }
 
 func (t tailState) describe(s *metrics.Snapshot, config api.CPUTailSettings, usable [stepCount]bool) string {
@@ -228,7 +228,7 @@ func (t tailState) describe(s *metrics.Snapshot, config api.CPUTailSettings, usa
 	}
 	if t.latest.share < config.LatePercent && t.latest.stolen >= config.LatePercent {
 		const why = " wakes late because the hypervisor withholds CPU, not because of batch work"
-		parts = append(parts, t.latest.pod+why)
+		parts = append(parts, t.latest.pod.PodName()+why)
 	}
 	if !slices.Contains(usable[:], true) {
 		parts = append(parts, "the kernel or the settings rule out every step")

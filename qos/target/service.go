@@ -9,6 +9,7 @@ import (
 	"github.com/headroom-dev/headroom/api"
 	"github.com/headroom-dev/headroom/metrics"
 	"github.com/headroom-dev/headroom/plan"
+	"github.com/headroom-dev/headroom/workload"
 )
 
 // A target allows some slow requests: 1% of them for a p99. These constants are parts of that allowance.
@@ -41,7 +42,7 @@ const (
 
 // service steers batch work for one target.
 type service struct {
-	name   string
+	pod    workload.Owner
 	target *api.LatencyTarget
 	// readings covers the last window.
 	readings []reading
@@ -191,8 +192,9 @@ func (s *service) noteCut(now time.Time) {
 	recent, _ := s.since(now.Add(-calmSeconds * time.Second))
 	latency := recent.Percentile(s.target.Percentile).Round(10 * time.Microsecond)
 	s.reason = plan.Reason{
-		Rule:      s.name + " was about to miss its latency target",
-		Measured:  fmt.Sprintf("its p%g was %v", float64(s.target.Percentile), latency),
+		Rule:      "a service was about to miss its latency target",
+		Pod:       s.pod,
+		Measured:  fmt.Sprintf("had a p%g of %v", float64(s.target.Percentile), latency),
 		Threshold: s.target.Target.String(),
 	}
 	s.cutAt = now

@@ -59,7 +59,7 @@ func (p *Policy) Network() (plan.Rate, plan.Reason) {
 func (p *Policy) tightest(resource int) (limit float64, reason plan.Reason) {
 	for _, s := range p.services {
 		l := &s.levers[resource]
-		if l.on() && (limit == 0 || l.limit() < limit || l.limit() == limit && s.reason.Rule < reason.Rule) {
+		if l.on() && (limit == 0 || l.limit() < limit || l.limit() == limit && s.pod.UID < reason.Pod.UID) {
 			limit = l.limit()
 			reason = s.reason
 		}
@@ -138,7 +138,7 @@ func (p *Policy) follow(in *policy.Input, pod *metrics.PodSample, readable bool)
 	target := pod.Overrides.LatencyTarget
 	s := p.services[pod.Owner.UID]
 	if s == nil {
-		s = &service{name: pod.Owner.PodName()}
+		s = &service{pod: pod.Owner}
 	}
 	// The rest outlasts a change of the target, or a pod could have batch work cut again and again.
 	if s.target == nil || s.target.String() != target.String() || s.state == plan.TargetUnreadable {
@@ -181,7 +181,7 @@ func describe(services []*service) string {
 		{plan.TargetUnreadable, "not read for "},
 	} {
 		if i := slices.IndexFunc(services, func(s *service) bool { return s.state == notable.state }); i >= 0 {
-			text += "; " + notable.says + services[i].name
+			text += "; " + notable.says + services[i].pod.PodName()
 		}
 	}
 	return text

@@ -138,6 +138,7 @@ func (t throttled) setting(pod *metrics.PodSample, config api.MemoryQoSSettings,
 			Rule:      "the pod was stuck at memory.high, and was not evicted",
 			Measured:  "it uses " + pod.MemoryStat.Unreclaimable().Mi(),
 			Threshold: config.StallTimeout.String(),
+			Public:    true,
 		}
 	case belowLimit > 0 && belowLimit < high && !t.nearLimit:
 		high = belowLimit

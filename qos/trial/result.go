@@ -10,6 +10,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/headroom-dev/headroom/api"
+	"github.com/headroom-dev/headroom/plan"
+	"github.com/headroom-dev/headroom/workload"
 )
 
 const (
@@ -67,7 +69,10 @@ func (e *experiment) result() api.TrialStatus {
 	switch harm := status.Harm; {
 	case harm.Low.Duration > 0 && harm.Estimate.Duration >= matters:
 		status.Verdict = api.VerdictHarm
-		status.Culprit = cmp.Or(e.onlyBusy.PodName(), culprit(status.Suspects))
+		status.Culprit = culprit(status.Suspects)
+		if e.onlyBusy.UID != "" {
+			status.Culprit = e.nameOf(e.onlyBusy)
+		}
 		status.Message = "batch work slows the pod"
 	case harm.High.Duration < matters || harm.High.Duration <= 0:
 		status.Verdict = api.VerdictNoHarm
@@ -78,10 +83,18 @@ func (e *experiment) result() api.TrialStatus {
 	return status
 }
 
+// nameOf is for the status, which is read with rights in only the trial's namespace.
+func (e *experiment) nameOf(pod workload.Owner) string {
+	if pod.Namespace != e.Pod.Namespace {
+		return plan.Alias(e.UID, pod.UID)
+	}
+	return pod.PodName()
+}
+
 func (e *experiment) judgeSuspects() (all []api.TrialSuspect) {
 	for i, pod := range e.suspects {
 		if _, differences := e.differences(firstSuspect + condition(i)); len(differences) >= leastRounds {
-			all = append(all, api.TrialSuspect{Pod: pod.PodName(), Harm: estimate(differences)})
+			all = append(all, api.TrialSuspect{Pod: e.nameOf(pod), Harm: estimate(differences)})
 		}
 	}
 	slices.SortStableFunc(all, func(a, b api.TrialSuspect) int {

@@ -2,6 +2,7 @@
 package trial
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 
@@ -9,6 +10,7 @@ import (
 	"github.com/headroom-dev/headroom/metrics"
 	"github.com/headroom-dev/headroom/plan"
 	"github.com/headroom-dev/headroom/qos/policy"
+	"github.com/headroom-dev/headroom/workload"
 )
 
 // What a held pod keeps. One that stood still could hold a lock that the service needs, or lose its connections.
@@ -32,10 +34,11 @@ type Policy struct {
 	// experiment is nil unless a trial is running.
 	experiment *experiment
 	progress   plan.TrialProgress
+	paidOffAt  paidOffAt
 }
 
 // New returns a policy with no trial.
-func New(inputs Inputs) *Policy { return &Policy{inputs: inputs} }
+func New(inputs Inputs) *Policy { return &Policy{inputs: inputs, paidOffAt: paidOffAt{}} }
 
 // Ask sets the trial to run. Nil ends one that is running.
 func (p *Policy) Ask(trial *plan.Trial) { p.asked = trial }
@@ -103,16 +106,23 @@ func (p *Policy) step(in *policy.Input) {
 		return
 	}
 	if !p.Running() {
-		started, err := start(in, &in.Pods[i], *p.asked)
-		if err != nil {
-			p.Refuse(err.Error())
-			return
-		}
-		p.experiment = started
-		p.progress = plan.TrialProgress{UID: p.asked.UID, Subject: started.subject, Status: started.running()}
-	} else if done := p.experiment.step(in, &in.Pods[i]); done {
+		p.begin(in, &in.Pods[i])
+		return
+	}
+	p.paidOffAt.charge(in, p.asked.Pod.Namespace)
+	if done := p.experiment.step(in, &in.Pods[i]); done {
 		p.end(p.experiment.result())
 	}
+}
+
+func (p *Policy) begin(in *policy.Input, pod *metrics.PodSample) {
+	started, err := start(in, pod, *p.asked)
+	if err := cmp.Or(err, p.paidOffAt.check(in, p.asked.Pod.Namespace)); err != nil {
+		p.Refuse(err.Error())
+		return
+	}
+	p.experiment = started
+	p.progress = plan.TrialProgress{UID: p.asked.UID, Subject: started.subject, Status: started.running()}
 }
 
 // hold limits each pod on the CPU, and on the disks and the link if the trial has seen it use them.
@@ -135,8 +145,13 @@ func (p *Policy) hold(in *policy.Input, pods []*metrics.PodSample) (settings []p
 			}
 		}
 	}
+	reason := plan.Reason{
+		Rule:     "a trial holds it down for a turn",
+		Pod:      workload.Owner{UID: p.experiment.subject, Namespace: p.asked.Pod.Namespace, Name: p.asked.Pod.Name},
+		Measured: "is being measured",
+	}
 	for i := range settings {
-		settings[i].Reason = plan.Reason{Rule: "a trial for " + p.asked.Pod.String() + " holds it down for a turn"}
+		settings[i].Reason = reason
 		settings[i].EventLevel = plan.NoEvents
 	}
 	return settings

@@ -34,8 +34,9 @@ func (Policy) Info() policy.Info {
 			Fix:   "use a kernel with CONFIG_FAIR_GROUP_SCHED",
 			Check: policy.CgroupFile("cpu.shares", "cpu.weight"),
 		},
-		Pace:        policy.EveryTick,
-		OnAgentExit: policy.Keep,
+		Pace:            policy.EveryTick,
+		OnAgentExit:     policy.Keep,
+		BoundsBorrowers: true,
 	}
 }
 

@@ -11,6 +11,7 @@ import (
 	"k8s.io/client-go/tools/cache"
 	fwk "k8s.io/kube-scheduler/framework"
 
+	"github.com/headroom-dev/headroom/jobs"
 	"github.com/headroom-dev/headroom/scheduler/internal/control"
 )
 
@@ -21,7 +22,8 @@ const Name = "HeadroomDependencies"
 type Plugin struct {
 	handle fwk.Handle
 	// pods indexes the pending pods by the workloads that they wait for.
-	pods cache.Indexer
+	pods       cache.Indexer
+	visibility jobs.Grants
 
 	mu    sync.RWMutex
 	graph graph
@@ -37,6 +39,11 @@ func New(h fwk.Handle) (*Plugin, error) {
 	factory := h.SharedInformerFactory()
 	pods := factory.Core().V1().Pods().Informer()
 	p := &Plugin{handle: h, pods: pods.GetIndexer(), graph: graph{}}
+	namespaces := factory.Core().V1().Namespaces()
+	p.visibility = jobs.Grants{Namespaces: namespaces.Lister(), Key: jobs.VisibleToKey}
+	if _, err := namespaces.Informer().AddEventHandler(p.visibility.Handler(p.retryAll)); err != nil {
+		return nil, err
+	}
 	for _, informer := range []cache.SharedIndexInformer{
 		factory.Apps().V1().Deployments().Informer(), factory.Apps().V1().StatefulSets().Informer(),
 		factory.Apps().V1().DaemonSets().Informer(), factory.Batch().V1().Jobs().Informer(),
@@ -83,11 +90,18 @@ func (p *Plugin) workloadChanged(object metav1.Object, exists bool) {
 	if old == current && existed == exists {
 		return
 	}
-	names := []string{r.String()}
 	if current.after != old.after || current.after != "" && existed != exists {
 		// This may have created or broken a cycle, which affects pods that depend on the workload only indirectly.
-		names = p.pods.ListIndexFuncValues(p.indexName())
+		p.retryAll()
+	} else {
+		p.retry(r.String())
 	}
+}
+
+func (p *Plugin) retryAll() { p.retry(p.pods.ListIndexFuncValues(p.indexName())...) }
+
+// retry retries the pods that wait for the workloads with these names.
+func (p *Plugin) retry(names ...string) {
 	waiting := sets.New[*corev1.Pod]()
 	for _, name := range names {
 		objects, _ := p.pods.ByIndex(p.indexName(), name)
@@ -108,7 +122,7 @@ func (p *Plugin) PreFilter(
 ) (*fwk.PreFilterResult, *fwk.Status) {
 	p.mu.RLock()
 	defer p.mu.RUnlock()
-	if err := p.graph.check(pod); err != nil {
+	if err := p.graph.check(pod, p.visibility); err != nil {
 		return nil, control.Refuse(control.Waiting(err))
 	}
 	return nil, fwk.NewStatus(fwk.Skip)

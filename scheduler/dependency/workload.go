@@ -12,6 +12,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/validation"
 	"k8s.io/utils/ptr"
+
+	"github.com/headroom-dev/headroom/jobs"
 )
 
 // afterKey is the annotation that lists what a pod waits for.
@@ -68,6 +70,8 @@ type workload struct {
 	unready string
 	// after is the afterKey annotation of the workload's pod template.
 	after string
+	// visibleTo is the workload's own jobs.VisibleToKey annotation.
+	visibleTo string
 }
 
 // describe returns the reference and the state of an object of any of the four kinds.
@@ -97,7 +101,7 @@ func describe(object metav1.Object) (r ref, w workload) {
 		replicated(daemonSet, &o.Spec.Template, o.Status.ObservedGeneration, o.Status.NumberReady, wanted)
 	case *batchv1.Job:
 		r.kind = job
-		w = workload{"it has not completed", o.Spec.Template.Annotations[afterKey]}
+		w = workload{unready: "it has not completed", after: o.Spec.Template.Annotations[afterKey]}
 		for _, c := range o.Status.Conditions {
 			if c.Status == corev1.ConditionTrue && c.Type == batchv1.JobComplete {
 				w.unready = ""
@@ -106,23 +110,45 @@ func describe(object metav1.Object) (r ref, w workload) {
 			}
 		}
 	}
+	w.visibleTo = object.GetAnnotations()[jobs.VisibleToKey]
 	return r, w
 }
 
 // graph holds every workload.
 type graph map[ref]workload
 
+// view is the part of a graph that one namespace may see.
+type view struct {
+	graph      graph
+	visibility jobs.Grants
+	namespace  string
+}
+
+// get does not tell a hidden workload from a missing one.
+func (v view) get(r ref) (workload, bool) {
+	w, exists := v.graph[r]
+	if exists && (v.visibility.Allows(r.namespace, v.namespace) || jobs.Includes(w.visibleTo, v.namespace)) {
+		return w, true
+	}
+	return workload{}, false
+}
+
 // check returns an error that says what the pod waits for, or nil if it may be scheduled.
-func (g graph) check(pod *corev1.Pod) error {
+func (g graph) check(pod *corev1.Pod, visibility jobs.Grants) error {
+	v := view{g, visibility, pod.Namespace}
 	refs, err := parse(pod.Annotations[afterKey], pod.Namespace)
 	if err != nil {
 		return err
 	}
 	var waits []string
 	for _, r := range refs {
-		if w, exists := g[r]; !exists {
+		switch w, exists := v.get(r); {
+		case !exists && r.namespace != pod.Namespace:
+			waits = append(waits, fmt.Sprintf("%v (it does not exist, or is not visible: %s must list %s)",
+				r, jobs.VisibleToKey, pod.Namespace))
+		case !exists:
 			waits = append(waits, r.relativeTo(pod.Namespace)+" (it does not exist)")
-		} else if w.unready != "" {
+		case w.unready != "":
 			waits = append(waits, r.relativeTo(pod.Namespace)+" ("+w.unready+")")
 		}
 	}
@@ -130,7 +156,7 @@ func (g graph) check(pod *corev1.Pod) error {
 		return nil
 	}
 	cause := "waits for " + strings.Join(waits, " and ")
-	if cycle := g.cycle(refs, nil, map[ref]bool{}); cycle != nil {
+	if cycle := v.cycle(refs, nil, map[ref]bool{}); cycle != nil {
 		names := make([]string, len(cycle))
 		for i, r := range cycle {
 			names[i] = r.relativeTo(pod.Namespace)
@@ -142,15 +168,15 @@ func (g graph) check(pod *corev1.Pod) error {
 
 // cycle returns a dependency cycle of unready workloads that is reachable from refs, or nil. The cycle's first member
 // is repeated at its end. acyclic holds the workloads already known to lead to no cycle.
-func (g graph) cycle(refs, path []ref, acyclic map[ref]bool) []ref {
+func (v view) cycle(refs, path []ref, acyclic map[ref]bool) []ref {
 	for _, r := range refs {
 		if i := slices.Index(path, r); i >= 0 {
 			return append(slices.Clone(path[i:]), r)
 		}
-		if w := g[r]; w.unready != "" && !acyclic[r] {
+		if w, _ := v.get(r); w.unready != "" && !acyclic[r] {
 			// An invalid annotation is reported on that workload's own pods.
 			next, _ := parse(w.after, r.namespace)
-			if found := g.cycle(next, append(path, r), acyclic); found != nil {
+			if found := v.cycle(next, append(path, r), acyclic); found != nil {
 				return found
 			}
 			acyclic[r] = true

@@ -9,7 +9,9 @@ import (
 	batchv1 "k8s.io/api/batch/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	corelisters "k8s.io/client-go/listers/core/v1"
 
+	"github.com/headroom-dev/headroom/jobs"
 	"github.com/headroom-dev/headroom/test/schedtest"
 )
 
@@ -26,6 +28,15 @@ func TestWhatAPodWaitsFor(t *testing.T) {
 		conditions := []batchv1.JobCondition{{Type: how, Status: corev1.ConditionTrue}}
 		return &batchv1.Job{ObjectMeta: named(name), Status: batchv1.JobStatus{Conditions: conditions}}
 	}
+	visibleTo := func(list string) map[string]string { return map[string]string{jobs.VisibleToKey: list} }
+	elsewhere := func(namespace, list string, d *appsv1.Deployment) *appsv1.Deployment {
+		d.Namespace = namespace
+		d.Annotations = visibleTo(list)
+		return d
+	}
+	visibility := jobs.Grants{Key: jobs.VisibleToKey, Namespaces: schedtest.Lister(corelisters.NewNamespaceLister,
+		&corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: "open", Annotations: visibleTo("default")}})}
+	const hidden = " (it does not exist, or is not visible: " + jobs.VisibleToKey + " must list default)"
 	g := graph{}
 	for _, object := range []metav1.Object{
 		deploy("up", 2, "deployment/half"),
@@ -36,9 +47,13 @@ func TestWhatAPodWaitsFor(t *testing.T) {
 		ended("broken", batchv1.JobFailed),
 		&appsv1.DaemonSet{ObjectMeta: named("nowhere")},
 		&appsv1.StatefulSet{
-			ObjectMeta: metav1.ObjectMeta{Namespace: "data", Name: "db"},
+			ObjectMeta: metav1.ObjectMeta{Namespace: "data", Name: "db", Annotations: visibleTo("other, default")},
 			Status:     appsv1.StatefulSetStatus{ReadyReplicas: 1},
 		},
+		elsewhere("bank", "", deploy("ledger", 2, "")),
+		elsewhere("bank", "other", deploy("vault", 0, "deployment/gate")),
+		elsewhere("bank", "*", deploy("gate", 1, "deployment/vault")),
+		elsewhere("open", "", deploy("half", 1, "")),
 	} {
 		r, w := describe(object)
 		g[r] = w
@@ -47,7 +62,12 @@ func TestWhatAPodWaitsFor(t *testing.T) {
 		"": "<nil>", "Deployment/up,job/done\n data/statefulset/db": "<nil>",
 		"deployment/half": "waits for deployment/half (1 of 2 pods are ready)",
 		"job/broken, other/job/done": "waits for job/broken (it has failed) " +
-			"and other/job/done (it does not exist)",
+			"and other/job/done" + hidden,
+		"job/none":                          "waits for job/none (it does not exist)",
+		"bank/deployment/ledger":            hidden,
+		"bank/deployment/vault":             hidden,
+		"bank/deployment/gate":              "waits for bank/deployment/gate (1 of 2 pods are ready)",
+		"open/deployment/half":              "(1 of 2 pods are ready)",
 		"daemonset/nowhere":                 "(it has no pods)",
 		"deployment/up, deployment/behind ": "form a cycle: deployment/self -> deployment/self",
 		"service/db":                        `"service" is not one of deployment, statefulset, daemonset, job`,
@@ -55,13 +75,15 @@ func TestWhatAPodWaitsFor(t *testing.T) {
 	} {
 		pod := schedtest.Pod("pod", "", 1, 1)
 		pod.Annotations[afterKey] = after
-		if got := fmt.Sprint(g.check(pod)); !strings.HasSuffix(got, want) {
+		if got := fmt.Sprint(g.check(pod, visibility)); !strings.HasSuffix(got, want) {
 			t.Errorf("%q gave %s, not %s", after, got, want)
 		}
 	}
 }
 
-func TestTheAgentKnowsTheAnnotations(t *testing.T) { schedtest.AgentKnows(t, afterKey) }
+func TestTheAgentKnowsTheAnnotations(t *testing.T) {
+	schedtest.AgentKnows(t, afterKey, jobs.VisibleToKey)
+}
 
 // Any reference that parses must parse to the same value after it is formatted.
 func FuzzAfter(f *testing.F) {

@@ -1,5 +1,5 @@
 // Package load places pods by what nodes really use: it filters on thresholds,
-// and prefers the node with the most headroom. docs/jobs/scheduler.md has the formulas.
+// and prefers the node with the most headroom. See docs/jobs/scheduler.md.
 package load
 
 import (

@@ -4,14 +4,18 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"strings"
 
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/util/sets"
 	corelisters "k8s.io/client-go/listers/core/v1"
 	"k8s.io/component-helpers/scheduling/corev1/nodeaffinity"
 	fwk "k8s.io/kube-scheduler/framework"
 	"sigs.k8s.io/yaml"
+
+	"github.com/headroom-dev/headroom/jobs"
 )
 
 // dataKey is the annotation that says where a pod's data is.
@@ -30,7 +34,12 @@ type data struct {
 }
 
 func parseData(pod *corev1.Pod) (d data, err error) {
-	err = yaml.UnmarshalStrict([]byte(pod.Annotations[dataKey]), &d)
+	text := pod.Annotations[dataKey]
+	// No name or selector has a star, and YAML's aliases could expand to gigabytes.
+	if strings.Contains(text, "*") {
+		return d, errors.New(dataKey + " takes no wildcards and no YAML aliases")
+	}
+	err = yaml.UnmarshalStrict([]byte(text), &d)
 	if err != nil {
 		return d, fmt.Errorf("%s takes the lists pods, claims and volumes, a selector and a namespace: %w",
 			dataKey, err)
@@ -53,16 +62,32 @@ func parseData(pod *corev1.Pod) (d data, err error) {
 
 // locator finds the nodes of the pods and volumes that hold data.
 type locator struct {
-	pods    corelisters.PodLister
-	claims  corelisters.PersistentVolumeClaimLister
-	volumes corelisters.PersistentVolumeLister
+	pods       corelisters.PodLister
+	claims     corelisters.PersistentVolumeClaimLister
+	volumes    corelisters.PersistentVolumeLister
+	visibility jobs.Grants
+}
+
+func (l locator) isVisible(object metav1.Object, to string) bool {
+	return l.visibility.Allows(object.GetNamespace(), to) ||
+		jobs.Includes(object.GetAnnotations()[jobs.VisibleToKey], to)
+}
+
+// volumeIsVisible goes by the claim that a volume is bound to. One with no claim is no tenant's.
+func (l locator) volumeIsVisible(v *corev1.PersistentVolume, to string) bool {
+	if v.Spec.ClaimRef == nil || l.visibility.Allows(v.Spec.ClaimRef.Namespace, to) {
+		return true
+	}
+	claim, err := l.claims.PersistentVolumeClaims(v.Spec.ClaimRef.Namespace).Get(v.Spec.ClaimRef.Name)
+	return err == nil && l.isVisible(claim, to)
 }
 
 // locate returns the nodes that have some of the data, and describes the pods and volumes that have no known node.
-func (l locator) locate(d data, nodes []fwk.NodeInfo) (found []*corev1.Node, missing []string) {
+// What is hidden from the viewer, a namespace, counts as missing.
+func (l locator) locate(d data, viewer string, nodes []fwk.NodeInfo) (found []*corev1.Node, missing []string) {
 	names := sets.New[string]()
 	placed := func(pod *corev1.Pod) bool {
-		return pod != nil && pod.Spec.NodeName != "" && pod.DeletionTimestamp == nil
+		return pod != nil && pod.Spec.NodeName != "" && pod.DeletionTimestamp == nil && l.isVisible(pod, viewer)
 	}
 	if d.Selector != "" {
 		selected, _ := l.pods.Pods(d.Namespace).List(d.selector)
@@ -86,7 +111,8 @@ func (l locator) locate(d data, nodes []fwk.NodeInfo) (found []*corev1.Node, mis
 	var affinities []*nodeaffinity.LazyErrorNodeSelector
 	follow := func(volume, description string) {
 		v, err := l.volumes.Get(volume)
-		if err == nil && v.Spec.NodeAffinity != nil && v.Spec.NodeAffinity.Required != nil {
+		if err == nil && l.volumeIsVisible(v, viewer) &&
+			v.Spec.NodeAffinity != nil && v.Spec.NodeAffinity.Required != nil {
 			affinities = append(affinities, nodeaffinity.NewLazyErrorNodeSelector(v.Spec.NodeAffinity.Required))
 		} else {
 			missing = append(missing, description)
@@ -97,7 +123,8 @@ func (l locator) locate(d data, nodes []fwk.NodeInfo) (found []*corev1.Node, mis
 	}
 	for _, name := range d.Claims {
 		var volume string
-		if claim, err := l.claims.PersistentVolumeClaims(d.Namespace).Get(name); err == nil {
+		claim, err := l.claims.PersistentVolumeClaims(d.Namespace).Get(name)
+		if err == nil && l.isVisible(claim, viewer) {
 			volume = claim.Spec.VolumeName
 		}
 		follow(volume, "the claim "+name)

@@ -56,6 +56,7 @@ func TestMistakesAreNamed(t *testing.T) {
 		"{pod: [a]}":         `unknown field "pod"`,
 		"":                   "needs pods",
 		"app=db":             "takes the lists",
+		"{pods: [&a x, *a]}": "no YAML aliases",
 		"{selector: 'a in'}": "selector:",
 		"{selector: ' '}":    "needs pods",
 	} {

@@ -17,6 +17,7 @@ import (
 	"k8s.io/client-go/tools/cache"
 	fwk "k8s.io/kube-scheduler/framework"
 
+	"github.com/headroom-dev/headroom/jobs"
 	"github.com/headroom-dev/headroom/reports"
 	"github.com/headroom-dev/headroom/scheduler/internal/control"
 	"github.com/headroom-dev/headroom/scheduler/internal/trial"
@@ -63,9 +64,10 @@ func New(
 		}
 	}
 	p := &Plugin{args: a, handle: h, store: store, locator: locator{
-		pods:    core.Pods().Lister(),
-		claims:  core.PersistentVolumeClaims().Lister(),
-		volumes: core.PersistentVolumes().Lister(),
+		pods:       core.Pods().Lister(),
+		claims:     core.PersistentVolumeClaims().Lister(),
+		volumes:    core.PersistentVolumes().Lister(),
+		visibility: jobs.Grants{Namespaces: core.Namespaces().Lister(), Key: jobs.VisibleToKey},
 	}}
 	go p.waiting.Run(ctx, store.Version, h.Activate)
 	return p, nil
@@ -106,7 +108,7 @@ func (p *Plugin) PreFilter(
 	if err != nil {
 		return nil, control.Refuse(control.Waiting(err))
 	}
-	dataNodes, missing := p.locator.locate(d, nodes)
+	dataNodes, missing := p.locator.locate(d, pod.Namespace, nodes)
 	if len(missing) > 0 && !trial.Running(state) {
 		p.handle.EventRecorder().Eventf(pod, nil, corev1.EventTypeWarning, "DataNotFound", "Scheduling",
 			"no node is known for %.800s", strings.Join(missing, ", or for "))

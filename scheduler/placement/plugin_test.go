@@ -150,9 +150,12 @@ func TestPlacement(t *testing.T) {
 		},
 		{"reserved CPUs", pinned("new", 8, single), []func(*machine){func(m *machine) { m.Reserved = "0,8" }}, refused},
 		{
-			"the shared pool", pinned("new", 4, "{threads: spread}"),
-			[]func(*machine){has(schedtest.Pod("a", "", 9000, 1))},
-			refused + "it would leave 8000m for the other pods, which request 9000m;100",
+			"the shared pool", pinned("new", 4, ""),
+			[]func(*machine){
+				has(schedtest.Pod("a", "", 9000, 1)),
+				func(m *machine) { m.Pinning.Threads = api.ThreadsSpread },
+			},
+			refused + "it would leave 8000m for the other pods, which is too little;100",
 		},
 		{
 			"a node that pins nothing", pinned("new", 2, ""),

@@ -59,6 +59,7 @@ var _ interface {
 // New wraps DefaultPreemption. The peers are not read until pods are scheduled, so they may be filled in later.
 // All profiles share the holds and the victims.
 func New(ctx context.Context, h trial.Framework, holds *trial.Holds, victims *Victims, peers *Peers) (*Plugin, error) {
+	h = confinedEvents{h}
 	// These are kube-scheduler's defaults.
 	args := &config.DefaultPreemptionArgs{MinCandidateNodesPercentage: 10, MinCandidateNodesAbsolute: 100}
 	features := feature.NewSchedulerFeaturesFromGates(utilfeature.DefaultFeatureGate)

@@ -152,8 +152,7 @@ func (c *Claim) Take(victims []*corev1.Pod, priority int32) (reclaim string, all
 		case foreign && !fork.canSpare(v, i == 0):
 			return "", false
 		case foreign && c.mayReclaim(v):
-			reclaim = fmt.Sprintf("quota %v uses more than its minimum, and quota %v takes back its own",
-				v.Quota, c.quota)
+			reclaim = fmt.Sprintf("quota %v uses more than its minimum, and another quota takes back its own", v.Quota)
 		case reclaim != "" && !isCritical(victim):
 			// One member cannot shield a gang that borrows.
 		case schedulinghelper.PodPriority(victim) >= priority:

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"sync/atomic"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
@@ -16,6 +17,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/tools/cache"
 	fwk "k8s.io/kube-scheduler/framework"
 
 	"github.com/headroom-dev/headroom/jobs/apis/sigs"
@@ -31,7 +33,10 @@ type Plugin struct {
 	handle fwk.Handle
 	holds  *trial.Holds
 	quotas *kinds.Kind[sigs.ElasticQuotaSpec, sigs.ElasticQuotaStatus]
-	ledger *ledger
+	// accepted is which namespaces' quotas each namespace accepts, and acceptedVersion counts its changes.
+	accepted        jobs.Grants
+	acceptedVersion atomic.Uint64
+	ledger          *ledger
 }
 
 var _ interface {
@@ -43,19 +48,29 @@ var _ interface {
 
 // New returns once it has every quota.
 func New(ctx context.Context, h fwk.Handle, holds *trial.Holds) (*Plugin, error) {
-	resource := sigs.Resource("elasticquotas")
-	quotas, err := kinds.Watch[sigs.ElasticQuotaSpec, sigs.ElasticQuotaStatus](
-		ctx, h.KubeConfig(), resource, control.RetryAllOnEdit(h))
-	return &Plugin{handle: h, holds: holds, quotas: quotas}, err
+	namespaces := h.SharedInformerFactory().Core().V1().Namespaces()
+	p := &Plugin{handle: h, holds: holds}
+	p.accepted = jobs.Grants{Namespaces: namespaces.Lister(), Key: elasticquota.FromKey}
+	retry := control.RetryAllOnEdit(h)
+	_, err := namespaces.Informer().AddEventHandler(p.accepted.Handler(func() {
+		p.acceptedVersion.Add(1)
+		retry(cache.ObjectName{}, true)
+	}))
+	if err != nil {
+		return nil, err
+	}
+	p.quotas, err = kinds.Watch[sigs.ElasticQuotaSpec, sigs.ElasticQuotaStatus](
+		ctx, h.KubeConfig(), sigs.Resource("elasticquotas"), retry)
+	return p, err
 }
 
 // Name implements fwk.Plugin.
 func (*Plugin) Name() string { return Name }
 
-// current returns the ledger, which it replaces if a quota has changed. Call update on it before reading its sums.
+// current returns the ledger, which it replaces if the tree has changed. Call update on it before reading its sums.
 func (p *Plugin) current() *ledger {
-	if version := p.quotas.Version(); p.ledger == nil || p.ledger.version != version {
-		p.ledger = newLedger(elasticquota.NewTree(p.quotas.List()), version)
+	if version := p.quotas.Version() + p.acceptedVersion.Load(); p.ledger == nil || p.ledger.version != version {
+		p.ledger = newLedger(elasticquota.NewTree(p.quotas.List(), p.accepted), version)
 	}
 	return p.ledger
 }
@@ -151,14 +166,21 @@ func (c *cycle) checkMax() {
 	for c.full = c.Quota; c.full != nil; c.full = c.full.Parent {
 		for _, name := range c.full.Max.Names() {
 			used := c.use(c.full.Key(name))
-			limit := c.full.Max[name]
-			if wanted := c.Request[name]; wanted > 0 && used+wanted > limit {
-				c.refusal = fmt.Sprintf("quota %v uses %v of its maximum of %v %s, and this pod needs %v",
-					c.full, jobs.Quantity(name, used), jobs.Quantity(name, limit), name, jobs.Quantity(name, wanted))
+			if wanted := c.Request[name]; wanted > 0 && used+wanted > c.full.Max[name] {
+				c.refusal = c.describeMax(name, used)
 				return
 			}
 		}
 	}
+}
+
+// describeMax gives neither the name nor the figures of an ancestor that is closed to the pod's namespace.
+func (c *cycle) describeMax(name corev1.ResourceName, used int64) string {
+	if !c.full.OpenTo(c.Pod.Namespace) {
+		return fmt.Sprintf("a quota above %v has too little %s left under its maximum", c.Quota, name)
+	}
+	return fmt.Sprintf("quota %v uses %v of its maximum of %v %s, and this pod needs %v", c.full,
+		jobs.Quantity(name, used), jobs.Quantity(name, c.full.Max[name]), name, jobs.Quantity(name, c.Request[name]))
 }
 
 // within reports whether a request keeps one quota inside its minimum.

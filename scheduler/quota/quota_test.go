@@ -5,12 +5,14 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/headroom-dev/headroom/jobs"
 	"github.com/headroom-dev/headroom/jobs/elasticquota"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
+	corelisters "k8s.io/client-go/listers/core/v1"
 	fwk "k8s.io/kube-scheduler/framework"
 	"k8s.io/kubernetes/pkg/scheduler/framework"
 
@@ -25,7 +27,7 @@ func object(fullName, parent string, cpu, memory int64) *elasticquota.Object {
 	labels := map[string]string{"quota.scheduling.koordinator.sh/parent": parent}
 	return &elasticquota.Object{
 		ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: name, Labels: labels},
-		Spec:       sigs.ElasticQuotaSpec{Min: schedtest.Resources(cpu, memory)},
+		Spec:       sigs.ElasticQuotaSpec{Min: sigs.Resources(schedtest.Resources(cpu, memory))},
 	}
 }
 
@@ -110,6 +112,8 @@ func TestWhoMayBeTaken(t *testing.T) {
 				pods = append(pods, schedtest.Pod(fmt.Sprint(prefix, i), "", 1000, 100))
 				if team != '-' {
 					pods[i].Labels["quota.scheduling.koordinator.sh/name"] = string(team)
+				} else {
+					pods[i].Namespace = "unlimited"
 				}
 			}
 			return pods
@@ -124,9 +128,9 @@ func TestWhoMayBeTaken(t *testing.T) {
 			node.AddPodInfo(trial.Info(pod))
 		}
 		l := newLedger(elasticquota.NewTree([]*elasticquota.Object{
-			object("x/top", "", 4000, 400), object("x/a", "top", 2000, 200), object("x/b", "top", 2000, 200),
-			object("x/c", "", 2000, 200),
-		}), 0)
+			object("default/top", "", 4000, 400), object("default/a", "top", 2000, 200),
+			object("default/b", "top", 2000, 200), object("default/c", "", 2000, 200),
+		}, jobs.Grants{}), 0)
 		l.update([]fwk.NodeInfo{node})
 		unbound := sets.New[types.UID]()
 		for _, digit := range c.unbound {
@@ -153,6 +157,28 @@ func TestWhoMayBeTaken(t *testing.T) {
 		}
 		if got != c.want {
 			t.Errorf("%s: %s, not %s", c.name, got, c.want)
+		}
+	}
+}
+
+func TestAClosedAncestorIsNotDescribed(t *testing.T) {
+	team := object("admin/team", "department", 1000, 100)
+	team.Annotations = map[string]string{"quota.scheduling.koordinator.sh/namespaces": `["default"]`}
+	department := object("admin/department", "", 1000, 100)
+	department.Spec.Max = department.Spec.Min
+	accepted := jobs.Grants{Namespaces: schedtest.Lister(corelisters.NewNamespaceLister)}
+	l := newLedger(elasticquota.NewTree([]*elasticquota.Object{team, department}, accepted), 0)
+	for namespace, want := range map[string]string{
+		"default": "a quota above admin/team has too little cpu left under its maximum",
+		"admin":   "quota admin/department uses 0 of its maximum of 1 cpu, and this pod needs 2",
+	} {
+		pod := schedtest.Pod("pod", "", 2000, 1)
+		pod.Namespace = namespace
+		pod.Labels["quota.scheduling.koordinator.sh/name"] = "team"
+		c := &cycle{Charge: l.ChargeOf(pod), ledger: l}
+		c.checkMax()
+		if c.refusal != want {
+			t.Errorf("a pod in %s is told: %s", namespace, c.refusal)
 		}
 	}
 }

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -133,7 +134,7 @@ func (b *bench) simulate(
 	every(span, put("nodemetrics", metricText))
 	every(topologyInterval, put("nodetopologies", topologyText))
 	every(report.CountEvery, func(node string) *rest.Request {
-		return clients[node].Get().Resource("nodes").Param("limit", "1")
+		return clients[node].Get().AbsPath("/apis/apps/v1/namespaces", cluster.Namespace, "daemonsets/headroom-agent")
 	})
 
 	var etcd cost
@@ -176,8 +177,13 @@ func (b *bench) simulatedAgent(ctx context.Context, node string) (rest.Interface
 		reportsPath + "historyrequests?fieldSelector=spec.nodeName%3D" + node + "&",
 	} {
 		uri := watched + "watch=true&allowWatchBookmarks=true&resourceVersion=0"
-		events, err := client.Get().RequestURI(uri).
-			SetHeader("Accept", "application/vnd.kubernetes.protobuf, application/json").Stream(ctx)
+		request := client.Get().RequestURI(uri).
+			SetHeader("Accept", "application/vnd.kubernetes.protobuf, application/json")
+		// These two are the node's to watch. The header takes the place of the client's own impersonation.
+		if strings.HasPrefix(watched, "/api/v1/pods?") || strings.HasPrefix(watched, "/api/v1/nodes?") {
+			request.SetHeader("Impersonate-User", "system:node:"+node).SetHeader("Impersonate-Group", "system:nodes")
+		}
+		events, err := request.Stream(ctx)
 		if err != nil {
 			return nil, err
 		}

@@ -18,6 +18,7 @@ import (
 
 	"github.com/headroom-dev/headroom/api"
 	"github.com/headroom-dev/headroom/cli/savings"
+	"github.com/headroom-dev/headroom/internal/borrow"
 	"github.com/headroom-dev/headroom/test/cluster"
 	"github.com/headroom-dev/headroom/test/fleet"
 	"github.com/headroom-dev/headroom/workload"
@@ -113,6 +114,7 @@ func (f *tracedFleet) manifest(name string, borrows bool) *corev1.Pod {
 	pod.OwnerReferences = []metav1.OwnerReference{owner}
 	if borrows {
 		pod.Spec.Containers[0].Resources = corev1.ResourceRequirements{Limits: fleet.LentList(request)}
+		pod.Spec.PriorityClassName = borrow.PriorityClass
 	}
 	return pod
 }

@@ -152,10 +152,17 @@ func explained(body []byte, err error) error {
 	return nil
 }
 
-// Install installs or upgrades the chart with Helm, and waits for the agents.
+// Install installs or upgrades the chart with Helm, and waits for the agents. It lets the default namespace borrow.
 // A value that ends in .yaml names a values file.
 func (c *Cluster) Install(ctx context.Context, values ...string) error {
-	return c.install(ctx, "--wait", values)
+	// The guest would take a minute to start the controller, and tests count on what the host has left to request.
+	const controller = `controller.nodeSelector.kubernetes\.io/hostname=host,controller.resources.requests.cpu=0`
+	values = append([]string{controller}, values...)
+	if err := c.install(ctx, "--wait", values); err != nil {
+		return err
+	}
+	_, err := c.Kubectl(ctx, "label", "--overwrite", "namespace", "default", api.BorrowKey+"="+api.BorrowAllowed)
+	return err
 }
 
 // InstallWithoutNodes does not wait for the chart's pods.
@@ -164,9 +171,14 @@ func (c *Cluster) InstallWithoutNodes(ctx context.Context, values ...string) err
 }
 
 func (c *Cluster) install(ctx context.Context, wait string, values []string) error {
-	// The chart keeps an edited configuration while its values stay the same. A test wants the values'.
-	const changed = `{"metadata":{"annotations":{"checksum/values":"changed"}}}`
-	if err := c.Patch(ctx, configMapPath, changed); err != nil && !apierrors.IsNotFound(err) {
+	// The chart keeps an edited configuration. A test wants the values', so the edit passes for Helm's own text.
+	if live, err := Get[corev1.ConfigMap](ctx, c, configMapPath); err == nil {
+		const format = `{"metadata":{"managedFields":[{}],"annotations":{"checksum/values":"%x"}}}`
+		patch := fmt.Sprintf(format, sha256.Sum256([]byte(live.Data[api.ConfigMapKey])))
+		if err := c.Patch(ctx, configMapPath, patch); err != nil {
+			return err
+		}
+	} else if !apierrors.IsNotFound(err) {
 		return err
 	}
 	args := []string{

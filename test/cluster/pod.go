@@ -16,6 +16,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/headroom-dev/headroom/api"
+	"github.com/headroom-dev/headroom/internal/borrow"
 )
 
 // Workload describes a pod that runs test/workload.
@@ -72,6 +73,9 @@ func (w Workload) Manifest(node *Node) *corev1.Pod {
 				Resources:       resources,
 			}},
 		},
+	}
+	if w.BatchCPU != "" || w.BatchMemory != "" {
+		pod.Spec.PriorityClassName = borrow.PriorityClass
 	}
 	pod.Annotations = map[string]string{}
 	if w.Class != "" {

@@ -29,6 +29,7 @@ func (e *env) awaitAdmitted(namespace string, c conversionCase, flags ...string)
 func aPodsOwnLabelDecides(e *env) {
 	e.team("services", `labels: {headroom.dev/qos: latency, headroom.dev/borrow: "true"}`)
 	e.awaitAdmitted("services", conversionCase{spec: oneContainer, want: "its class is not batch"})
+	e.awaitAdmitted("plain", conversionCase{spec: oneContainer, want: "everyday 7 ; main cpu=1"})
 	for _, namespace := range []string{"plain", "services"} {
 		e.awaitAdmitted(namespace, conversionCase{metadata: borrowLabel, spec: oneContainer, want: borrower})
 	}
@@ -38,56 +39,174 @@ func aPodsOwnLabelDecides(e *env) {
 	e.must(unless(summarise(pod) == "everyday 7 ; main cpu=1", "in kube-system it became %s", summarise(pod)))
 }
 
-// injectSidecar is a mutating webhook, as a service mesh has.
-func injectSidecar(w http.ResponseWriter, r *http.Request) {
-	var review admissionv1.AdmissionReview
-	if err := json.NewDecoder(r.Body).Decode(&review); err != nil {
-		http.Error(w, err.Error(), http.StatusBadRequest)
-		return
-	}
-	review.Response = &admissionv1.AdmissionResponse{
-		UID:       review.Request.UID,
-		Allowed:   true,
-		PatchType: new(admissionv1.PatchTypeJSONPatch),
-		Patch: []byte(`[{"op": "add", "path": "/spec/containers/0",
-			"value": {"name": "mesh", "image": "x", "resources": {"requests": {"cpu": "50m"}}}}]`),
-	}
-	_ = json.NewEncoder(w).Encode(review)
+// webhook runs a mutating webhook for the pods that have its name as a label.
+func (e *env) webhook(name string, patchFor func(*corev1.Pod) string) {
+	e.Helper()
+	server := httptest.NewTLSServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		var review admissionv1.AdmissionReview
+		var pod corev1.Pod
+		err := json.NewDecoder(r.Body).Decode(&review)
+		if err == nil {
+			err = json.Unmarshal(review.Request.Object.Raw, &pod)
+		}
+		if err != nil {
+			http.Error(w, err.Error(), http.StatusBadRequest)
+			return
+		}
+		review.Response = &admissionv1.AdmissionResponse{
+			UID:       review.Request.UID,
+			Allowed:   true,
+			PatchType: new(admissionv1.PatchTypeJSONPatch),
+			Patch:     []byte(patchFor(&pod)),
+		}
+		_ = json.NewEncoder(w).Encode(review)
+	}))
+	e.Cleanup(server.Close)
+	authority := pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: server.Certificate().Raw})
+	e.apply("default", fmt.Sprintf(`{apiVersion: admissionregistration.k8s.io/v1, kind: MutatingWebhookConfiguration,
+		metadata: {name: %s}, webhooks: [{name: %[1]s.example.com, sideEffects: None, admissionReviewVersions: [v1],
+		objectSelector: {matchLabels: {%[1]s: "on"}}, clientConfig: {url: %q, caBundle: %q},
+		rules: [{apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [pods]}]}]}`,
+		name, server.URL, base64.StdEncoding.EncodeToString(authority)))
+	e.Cleanup(func() { e.kubectl("delete", "mutatingwebhookconfiguration", name) })
 }
 
 func injectedContainersBorrowToo(e *env) {
-	webhook := httptest.NewTLSServer(http.HandlerFunc(injectSidecar))
-	e.Cleanup(webhook.Close)
-	authority := pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: webhook.Certificate().Raw})
-	e.apply("default", fmt.Sprintf(`{apiVersion: admissionregistration.k8s.io/v1, kind: MutatingWebhookConfiguration,
-		metadata: {name: mesh}, webhooks: [{name: mesh.example.com, sideEffects: None, admissionReviewVersions: [v1],
-		objectSelector: {matchLabels: {mesh: "on"}}, clientConfig: {url: %q, caBundle: %q},
-		rules: [{apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [pods]}]}]}`,
-		webhook.URL, base64.StdEncoding.EncodeToString(authority)))
-	e.Cleanup(func() { e.kubectl("delete", "mutatingwebhookconfiguration", "mesh") })
+	e.webhook("mesh", func(*corev1.Pod) string {
+		return `[{"op": "add", "path": "/spec/containers/0",
+			"value": {"name": "mesh", "image": "x", "resources": {"requests": {"cpu": "50m"}}}}]`
+	})
 	e.awaitAdmitted("labelled", conversionCase{
 		metadata: `labels: {mesh: "on"}`,
 		spec:     oneContainer,
 		want: borrower + "mesh cpu=0 batch-cpu=50 memory=0; main cpu=0 batch-cpu=1k memory=0; " +
-			"was main/cpu=1,mesh/cpu=50m",
+			"was mesh/cpu=50m,main/cpu=1",
 	})
+}
+
+func aWebhooksDefaultsAreBorrowed(e *env) {
+	e.webhook("defaults", func(pod *corev1.Pod) string {
+		if len(pod.Spec.Containers[0].Resources.Requests) > 0 {
+			return "[]"
+		}
+		return `[{"op": "add", "path": "/spec/containers/0/resources",
+			"value": {"requests": {"cpu": "100m", "memory": "100Mi"}}}]`
+	})
+	e.awaitAdmitted("labelled", conversionCase{
+		metadata: `labels: {defaults: "on"}`,
+		spec:     `containers: [{name: main, image: x}]`,
+		want: borrower + "main cpu=0 batch-cpu=100 batch-memory=100Mi memory=0; " +
+			"was main/cpu=100m,main/memory=100Mi",
+	})
+}
+
+func whatIsAdmittedWithoutTheLabelIsAdmittedWithIt(e *env) {
+	const (
+		limitRange = `{apiVersion: v1, kind: LimitRange, metadata: {name: rule}, spec: {limits: [{%s}]}}`
+		quota      = `{apiVersion: v1, kind: ResourceQuota, metadata: {name: rule}, spec: {%s}}`
+		budget     = `scopeSelector: {matchExpressions: [
+			{scopeName: PriorityClass, operator: %s, values: [%s]}]}, hard: {%s}`
+		limited = `containers: [{name: main, image: x, resources: {requests: {cpu: 1}, limits: {cpu: 2}}}]`
+		byRange = "not borrowing: the LimitRange rule would refuse it"
+		byQuota = "not borrowing: the ResourceQuota rule would refuse it"
+	)
+	var cases []testCase
+	for i, c := range []struct{ rule, spec, want string }{
+		{fmt.Sprintf(limitRange, "type: Container, min: {cpu: 10m}"), oneContainer, byRange},
+		{fmt.Sprintf(limitRange, "type: Pod, min: {cpu: 10m}"), oneContainer, byRange},
+		{fmt.Sprintf(limitRange, "type: Container, maxLimitRequestRatio: {cpu: 4}"), limited, byRange},
+		{fmt.Sprintf(limitRange, "type: Container, min: {cpu: 0}, max: {cpu: 4}"), limited, borrower},
+		{fmt.Sprintf(quota, "scopes: [BestEffort], hard: {pods: 0}"), oneContainer, byQuota},
+		{fmt.Sprintf(quota, "scopes: [BestEffort], hard: {pods: 0}"), limited, borrower},
+		{fmt.Sprintf(quota, fmt.Sprintf(budget, "NotIn", "everyday", "pods: 0")), oneContainer, byQuota},
+		{fmt.Sprintf(quota, fmt.Sprintf(budget, "In", "headroom-borrower", "limits.cpu: 9")), oneContainer, byQuota},
+		{fmt.Sprintf(quota, fmt.Sprintf(budget, "In", "headroom-borrower", "limits.cpu: 9")), limited, borrower},
+	} {
+		namespace := fmt.Sprint("ruled-", i)
+		cases = append(cases, testCase{namespace, func(e *env) {
+			e.team(namespace, borrowLabel, c.rule)
+			e.awaitAdmitted(namespace, conversionCase{spec: c.spec, want: c.want})
+		}})
+	}
+	e.sideBySide(cases...)
+}
+
+func aPodCanBeAppliedAgain(e *env) {
+	e.team("gitops", borrowLabel)
+	for name, flag := range map[string]string{"client": "--server-side=false", "server": "--server-side"} {
+		manifest := strings.Replace(conversionCase{spec: `
+			initContainers: [{name: init, image: x, resources: {limits: {memory: 1Gi}}}],
+			containers: [{name: main, image: x, resources: {requests: {cpu: 0.25, memory: 32Mi}},
+				env: [{name: CPU, valueFrom: {resourceFieldRef: {resource: requests.cpu, divisor: 1m}}}]}]`,
+		}.manifest(), "name: pod", "name: "+name, 1)
+		apply := func(manifest string) (string, error) {
+			out, _, err := e.pipe(asStream(manifest), "kubectl", "apply", flag, "--namespace=gitops", "--filename=-",
+				"--output=jsonpath={.metadata.generation} {.spec}")
+			return out, err
+		}
+		first, err := apply(manifest)
+		e.must(err)
+		second, err := apply(manifest)
+		e.must(err)
+		e.must(unless(strings.Contains(first, "batch-cpu") && second == first, "it was %s, and is %s", first, second))
+		_, err = apply(strings.Replace(manifest, "0.25", "0.5", 1))
+		e.must(unless(strings.Contains(fmt.Sprint(err), "Forbidden"), "a real change gave %v", err))
+	}
+}
+
+func aNamespaceMustAllowBorrowing(e *env) {
+	e.team("closed", "")
+	e.awaitAdmitted("closed", conversionCase{
+		metadata: borrowLabel, spec: oneContainer, want: leftAlone + "its Namespace does not allow borrowing",
+	})
+	e.awaitAdmitted("closed", conversionCase{
+		spec: "priorityClassName: headroom-borrower, " + byHand,
+		want: "the namespace closed does not allow pods on lent capacity",
+	})
+}
+
+func noPodIsConvertedWhileNoNodeLends(e *env) {
+	const stays = leftAlone + "the configuration lets no node lend"
+	f := e.fleet(1, amount(4000, 16<<10))
+	const pool = "\nnodes: [{name: canary, selector: {matchLabels: {pool: canary}}, mode: enforce}]"
+	for _, step := range []struct{ config, want string }{
+		{"mode: drain", stays},
+		{"", borrower},
+		{"lending: {enabled: false}", stays},
+		{"", borrower},
+		{"mode: observe" + pool, stays},
+	} {
+		_, err := e.cluster.SetConfig(e.ctx, step.config)
+		e.must(err)
+		e.awaitAdmitted("labelled", conversionCase{spec: oneContainer, want: step.want})
+	}
+	e.doctorPrints("Borrowing limited the configuration lets no node lend")
+	e.must(f.Label(e.ctx, f.Nodes[0], map[string]string{"pool": "canary"}))
+	e.awaitAdmitted("labelled", conversionCase{spec: oneContainer, want: borrower})
+	_, err := e.cluster.SetConfig(e.ctx, "")
+	e.must(err)
 }
 
 func aMissingClassBlocksNoPod(e *env) {
 	e.kubectl("delete", "priorityclass", "headroom-borrower")
 	e.awaitAdmitted("labelled", conversionCase{spec: oneContainer, want: "everyday 7 ; main cpu=1"})
-	e.prints("headroom doctor", "Borrowing limited the label headroom.dev/borrow has no effect on: labelled")
+	e.doctorPrints("Borrowing limited the label headroom.dev/borrow has no effect on: ")
+
+	// With no class, the cluster is as before an install, and this is another tool's borrower.
+	e.apply("closed", deploymentManifest("theirs", byHand))
+	e.doctorPrints(
+		"refuses the new pods of these, since its Namespace does not allow borrowing: closed/Deployment/theirs")
 }
 
+const byHand = `containers: [{name: main, image: x,
+	resources: {requests: {cpu: 0, kubernetes.io/batch-cpu: 500}, limits: {cpu: 500m}}}]`
+
 func theGuardHoldsTenants(e *env) {
-	e.deploy("borrow.guard.enabled=true")
 	e.kubectl("create", "rolebinding", "tenant", "--namespace=labelled", "--clusterrole=edit", "--user=tenant")
 	e.kubectl("create", "role", "resize", "--namespace=labelled", "--verb=patch,get", "--resource=pods/resize")
 	e.kubectl("create", "rolebinding", "resize", "--namespace=labelled", "--role=resize", "--user=tenant")
 	const (
-		optedOut = `labels: {headroom.dev/borrow: "false"}`
-		byHand   = `containers: [{name: main, image: x,
-			resources: {requests: {cpu: 0, kubernetes.io/batch-cpu: 500}, limits: {cpu: 500m}}}]`
+		optedOut  = `labels: {headroom.dev/borrow: "false"}`
 		withClass = "priorityClassName: headroom-borrower, " + byHand
 		raised    = `annotations: {headroom.dev/limits: "{cpu: 2}"}`
 	)
@@ -113,8 +232,8 @@ func theGuardHoldsTenants(e *env) {
 			`{"spec":{"containers":[{"name":"main","resources":{"limits":{"cpu":"%s"}}}]}}`
 	)
 	e.refuses(tenant+`annotate pod pod headroom.dev/limits={"cpu":2,"memory":"20Gi"}`, "may not change its limits")
-	e.refuses(tenant+"annotate pod pod headroom.dev/eviction=off", "may not change its limits")
-	e.refuses(tenant+"annotate pod pod koordinator.sh/eviction-policy=[]", "may not change its limits")
+	e.refuses(tenant+"annotate pod pod headroom.dev/eviction=off", "may not change its eviction")
+	e.refuses(tenant+"annotate pod pod koordinator.sh/eviction-policy=[]", "may not change its eviction")
 	e.refuses(tenant+"annotate pod pod headroom.dev/qos=latency", "must stay in the class batch")
 	e.refuses(tenant+"label --overwrite pod pod headroom.dev/qos=none", "must stay in the class batch")
 	e.refuses(tenant+"label pod pod koordinator.sh/qosClass=LS", "must stay in the class batch")
@@ -123,5 +242,22 @@ func theGuardHoldsTenants(e *env) {
 	// An operator may, and the tenant can still change other things afterwards.
 	e.kubectl("annotate", "--namespace=labelled", "pod", "pod", "headroom.dev/eviction=off")
 	e.says(tenant + "label pod pod team=a")
+	e.refuses(tenant+"annotate pod pod headroom.dev/eviction-", "may not change its eviction")
+
+	// The role is enough for the command, and gives no more than limits.
+	e.kubectl("create", "rolebinding", "oncall", "--namespace=labelled", "--clusterrole=headroom-resize",
+		"--user=oncall")
+	e.kubectl("create", "role", "update", "--namespace=labelled", "--verb=update", "--resource=pods/resize")
+	e.kubectl("create", "rolebinding", "update", "--namespace=labelled", "--role=update", "--user=tenant")
+	e.refuses("headroom --as=tenant resize pod labelled/pod --cpu=2", "without the role headroom-resize")
+	e.says("headroom --as=oncall resize pod labelled/pod --cpu=2", "is being resized")
+	const oncall = "kubectl --as=oncall --namespace=labelled "
+	e.kubectl("create", "rolebinding", "editor", "--namespace=labelled", "--clusterrole=edit", "--user=oncall")
+	e.says(oncall + `annotate pod pod headroom.dev/limits={"memory":"1Gi"}`)
+	e.refuses(oncall+"annotate pod pod headroom.dev/qos=latency", "must stay in the class batch")
+	e.kubectl("delete", "--namespace=labelled", "pod", "pod")
+
+	e.apply("labelled", conversionCase{restartPolicy: "Always", spec: small}.manifest())
+	e.says(tenant + "annotate pod pod headroom.dev/qos=latency")
 	e.kubectl("delete", "--namespace=labelled", "pod", "pod")
 }

@@ -21,7 +21,7 @@ import (
 func TestBorrowing(t *testing.T) {
 	onPlane(t, planeOptions{kubernetes: os.Getenv("HEADROOM_TEST_NEWEST")}, func(e *env) {
 		// Argo CD leaves Leases out.
-		e.deploy("controller.enabled=true")
+		e.deploy()
 		e.plane.stop(borrow.ControllerName)
 		e.kubectl("delete", "lease", borrow.ControllerName, "--namespace", cluster.Namespace)
 		e.startDeployment(borrow.ControllerName)
@@ -30,7 +30,12 @@ func TestBorrowing(t *testing.T) {
 		e.awaitAdmitted("labelled", conversionCase{spec: oneContainer, want: borrower})
 		e.sideBySide(
 			testCase{"the policy and convert agree", policyAndConvertAgree},
-			testCase{"Jobs ignore evictions", jobsIgnoreEvictions},
+			testCase{"Jobs keep their manifests", jobsKeepTheirManifests},
+			testCase{"what a borrower's end means", whatABorrowersEndMeans},
+			testCase{"a namespace must allow borrowing", aNamespaceMustAllowBorrowing},
+			testCase{"no pod is refused for the label", whatIsAdmittedWithoutTheLabelIsAdmittedWithIt},
+			testCase{"a pod can be applied again", aPodCanBeAppliedAgain},
+			testCase{"a webhook's defaults are borrowed", aWebhooksDefaultsAreBorrowed},
 			testCase{"a pod's own label decides", aPodsOwnLabelDecides},
 			testCase{"injected containers borrow too", injectedContainersBorrowToo},
 			testCase{"a Job falls back", aJobFallsBack},
@@ -38,19 +43,20 @@ func TestBorrowing(t *testing.T) {
 		)
 		e.run("doctor names what is in the way", doctorNamesWhatIsInTheWay)
 		e.run("the guard holds tenants", theGuardHoldsTenants)
+		e.run("no pod is converted while no node lends", noPodIsConvertedWhileNoNodeLends)
+		e.run("without the guard more pods borrow", withoutTheGuardMorePodsBorrow)
 		e.run("infrastructure keeps its scheduler", infrastructureKeepsItsScheduler)
 		e.run("a missing class blocks no pod", aMissingClassBlocksNoPod)
 	})
 }
 
-// prints waits until a command line prints some texts, whether or not it succeeds.
-func (e *env) prints(line string, wants ...string) {
+// doctorPrints waits until headroom doctor prints some texts, whether or not it succeeds.
+func (e *env) doctorPrints(wants ...string) {
 	e.Helper()
-	words := strings.Fields(line)
 	e.await(func() error {
-		out, _ := e.attempt(words[0], words[1:]...)
+		out, _ := e.attempt("headroom", "doctor")
 		missing := slices.IndexFunc(wants, func(want string) bool { return !strings.Contains(out, want) })
-		return unless(missing < 0, "%s did not print all of %q: %s", line, wants, out)
+		return unless(missing < 0, "doctor did not print all of %q: %s", wants, out)
 	})
 }
 
@@ -70,7 +76,7 @@ func onFleet(f *fleet.Fleet, restartPolicy string) string {
 		restartPolicy, f.Name, oneContainer)
 }
 
-// Two pods each want the node's whole offer. With OnFailure, no podFailurePolicy could save the Job's retries.
+// Two pods each want the node's whole offer.
 func aJobFallsBack(e *env) {
 	f := e.lendingFleet()
 	e.apply(f.Name, jobManifest("job", "", "parallelism: 2, backoffLimit: 0,", onFleet(f, "OnFailure")))
@@ -125,20 +131,18 @@ func aConvertedManifestCannotFallBack(e *env) {
 
 func doctorNamesWhatIsInTheWay(e *env) {
 	e.team("strict", borrowLabel+", annotations: {headroom.dev/borrow-wait: 1m}",
-		`{apiVersion: v1, kind: LimitRange, metadata: {name: floor},
-			spec: {limits: [{type: Container, min: {cpu: 10m}}]}}`,
+		borrowingDeployment("web", oneContainer),
 		`{apiVersion: autoscaling/v2, kind: HorizontalPodAutoscaler, metadata: {name: web},
 			spec: {maxReplicas: 2, scaleTargetRef: {apiVersion: apps/v1, kind: Deployment, name: web}}}`,
 		`{apiVersion: apps/v1, kind: Deployment, metadata: {name: scaler}, spec: {replicas: 0,
 			selector: {matchLabels: {a: b}}, template: {metadata: {labels: {a: b}}, spec: {containers: [{name: main,
 			image: "example.com/cluster-autoscaler:v1", args: [--balance-similar-node-groups]}]}}}}`)
 	e.team("misspelt", `labels: {headroom.dev/borrow: "yes"}`)
-	e.awaitAdmitted("strict", conversionCase{spec: oneContainer, want: "minimum cpu usage per Container is 10m"})
 	e.refuses("headroom doctor",
 		"the DaemonSet has no pods",
-		"LimitRanges failed these refuse their namespace's pods: strict/floor (min.cpu)",
+		"LimitRanges limited these keep their namespace's pods from borrowing: ruled-0/rule",
 		"HPAs limited these cannot scale pods that borrow: strict/web",
 		"Controller failed headroom.dev/borrow-wait has no effect on: strict",
 		"--balance-similar-node-groups finds no similar groups",
-		`namespace misspelt: label headroom.dev/borrow: "yes" is not "true" or "false"`)
+		`namespace misspelt: label headroom.dev/borrow: "yes" is not "true", "allowed" or "false"`)
 }

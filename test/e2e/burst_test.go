@@ -11,8 +11,9 @@ import (
 	"github.com/headroom-dev/headroom/test/cluster"
 )
 
-// neverBusy keeps bursts on while the lab's own work fills the machine.
-const neverBusy = "cpu: {burst: {busyPercent: 100}}"
+// neverBusy keeps bursts on while the lab's own work fills the machine. Starting a container
+// on the guest costs seconds of CPU.
+const neverBusy = "cpu: {burst: {busyPercent: 100, startCredit: 10m}}"
 
 // bursting is a latency pod with a limit of 200m, and a sidecar with one of 150m.
 func (e *env) bursting(name string) *corev1.Pod {
@@ -28,8 +29,6 @@ func (e *env) bursting(name string) *corev1.Pod {
 	sidecar.Name = "sidecar"
 	sidecar.RestartPolicy = new(corev1.ContainerRestartPolicyAlways)
 	manifest.Spec.InitContainers = []corev1.Container{sidecar}
-	// Starting a container on the guest costs seconds of CPU.
-	manifest.Annotations[api.CPUBurstKey] = "startCredit: 10m"
 	return manifest
 }
 
@@ -84,7 +83,7 @@ func TestBurstBacksOffAndIsReleased(t *testing.T) {
 		}
 		lowered(func() {
 			e.spin(1, e.proxy)
-			e.configure(fmt.Sprintf("cpu: {burst: {busyPercent: %d}}", max(1, 30/e.node.CPUs)))
+			e.configure(fmt.Sprintf("cpu: {burst: {busyPercent: %d, startCredit: 10m}}", max(1, 30/e.node.CPUs)))
 			e.awaitFeature(api.FeatureCPUBurst, api.StateActive, "the shared pool is busy")
 		}, func() {
 			e.spin(0, e.proxy)
@@ -158,10 +157,11 @@ func TestResizeDuringBurst(t *testing.T) {
 			})
 			return unless(pending, "the resize is not pending: %+v", conditions)
 		})
-		e.override(pod, api.CPUBurstKey, "{startCredit: 10m, ceilingPercent: 200}")
+		e.override(pod, api.CPUBurstKey, "ceilingPercent: 200")
 		e.awaitFile(e.node.QuotaFile(main), e.quota(200))
 
-		e.override(pod, api.CPUBurstKey, "{startCredit: 10m, kernelBurst: true}")
+		e.configure("cpu: {burst: {busyPercent: 100, startCredit: 10m, kernelBurst: true}}")
+		e.override(pod, api.CPUBurstKey, "")
 		granted(400)
 		kernelBurst := e.node.File(main, e.node.Either("cpu.cfs_burst_us", "cpu.max.burst"))
 		e.awaitFile(kernelBurst, "40000")

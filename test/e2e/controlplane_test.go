@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"fmt"
@@ -34,6 +35,10 @@ type planeOptions struct {
 	kubernetes string
 	// limitCriticalPods refuses the critical classes in a namespace that has no quota for them.
 	limitCriticalPods bool
+	// authorizers and gates are the API server's. If they are empty, it has those of a usual cluster.
+	authorizers, gates string
+	// alone is for a test that keeps a scheduler busy, and whose pods time out if other tests take its CPU.
+	alone bool
 }
 
 const criticalPodsAdmission = `{apiVersion: apiserver.config.k8s.io/v1, kind: AdmissionConfiguration, plugins: [
@@ -49,7 +54,9 @@ func withoutNodes(t *testing.T, test func(*env)) {
 
 func onPlane(t *testing.T, options planeOptions, test func(*env)) {
 	t.Helper()
-	t.Parallel()
+	if !options.alone {
+		t.Parallel()
+	}
 	t.Run("simulated", func(t *testing.T) {
 		if os.Getenv("HEADROOM_TEST_PROGRAMS") == "" {
 			t.Skip(`needs a control plane's programs: run "make integration"`)
@@ -78,20 +85,7 @@ func (e *env) startControlPlane() {
 	e.must(err)
 	p.address = listener.Addr().String()
 	e.must(listener.Close())
-	_, port, _ := strings.Cut(p.address, ":")
-	admission := ""
-	if p.limitCriticalPods {
-		admission = p.write("admission.yaml", "---\n"+criticalPodsAdmission)
-	}
-	p.startKubernetes("kube-apiserver", "--admission-control-config-file="+admission,
-		"--etcd-servers=unix://etcd:0", "--cert-dir=certs",
-		"--bind-address=127.0.0.1", "--advertise-address=127.0.0.1", "--secure-port="+port,
-		"--endpoint-reconciler-type=none", "--service-cluster-ip-range=10.78.0.0/24",
-		"--service-account-issuer=https://kubernetes.default.svc",
-		"--service-account-key-file=signing.key", "--service-account-signing-key-file=signing.key",
-		"--token-auth-file=tokens.csv", "--authorization-mode=RBAC", "--allow-privileged",
-		// A simulated node is ready from the start.
-		"--disable-admission-plugins=TaintNodesByCondition")
+	p.startAPIServer()
 
 	source, err := filepath.Abs("../..")
 	e.must(err)
@@ -106,9 +100,39 @@ func (e *env) startControlPlane() {
 	})
 	p.startKubernetes("kube-controller-manager", "--kubeconfig="+admin,
 		"--leader-elect=false", "--secure-port=0", "--flex-volume-plugin-dir=volume-plugins", "--kube-api-qps=200",
+		"--service-account-private-key-file=signing.key",
 		// Simulated nodes send no heartbeats, and need no annotation each.
 		"--node-monitor-grace-period=24h", "--controllers=*,-ttl-controller")
 	p.startKubernetes("kube-scheduler", "--kubeconfig="+admin, "--leader-elect=false", "--secure-port=0")
+}
+
+func (p *controlPlane) startAPIServer() {
+	p.t.Helper()
+	_, port, _ := strings.Cut(p.address, ":")
+	admission := ""
+	if p.limitCriticalPods {
+		admission = p.write("admission.yaml", "---\n"+criticalPodsAdmission)
+	}
+	p.startKubernetes("kube-apiserver", "--admission-control-config-file="+admission,
+		"--etcd-servers=unix://etcd:0", "--cert-dir=certs",
+		"--bind-address=127.0.0.1", "--advertise-address=127.0.0.1", "--secure-port="+port,
+		"--endpoint-reconciler-type=none", "--service-cluster-ip-range=10.78.0.0/24",
+		"--service-account-issuer=https://kubernetes.default.svc",
+		"--service-account-key-file=signing.key", "--service-account-signing-key-file=signing.key",
+		"--token-auth-file=tokens.csv", "--allow-privileged", "--feature-gates="+p.gates,
+		"--authorization-mode="+cmp.Or(p.authorizers, "Node,RBAC"), "--enable-admission-plugins=NodeRestriction",
+		// A simulated node is ready from the start.
+		"--disable-admission-plugins=TaintNodesByCondition")
+}
+
+// restartAPIServer gives the API server other authorizers and feature gates, as an upgrade might.
+func (e *env) restartAPIServer(authorizers, gates string) {
+	e.Helper()
+	e.plane.signal("kube-apiserver", syscall.SIGKILL)
+	e.plane.authorizers = authorizers
+	e.plane.gates = gates
+	e.plane.startAPIServer()
+	e.says("kubectl get --raw /readyz")
 }
 
 // write makes a file in the folder, and returns its path.

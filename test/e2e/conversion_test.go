@@ -2,6 +2,7 @@ package e2e
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/json"
 	"fmt"
 	"maps"
@@ -14,6 +15,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/diff"
 
 	"github.com/headroom-dev/headroom/api"
+	"github.com/headroom-dev/headroom/internal/borrow"
 )
 
 // conversionCase is a pod, and what becomes of it: see summarise.
@@ -21,6 +23,12 @@ type conversionCase struct {
 	name, metadata, spec, want string
 	// limitRange puts it in a namespace with defaults.
 	limitRange bool
+	// guarded is why the guard keeps it on ordinary capacity. want then holds only with the guard off.
+	guarded string
+	// newestOnly is set if the oldest Kubernetes lacks one of its fields.
+	newestOnly bool
+	// restartPolicy is Never if it is empty.
+	restartPolicy corev1.RestartPolicy
 }
 
 const (
@@ -62,14 +70,14 @@ func conversionCases() []conversionCase {
 		want: borrower + "init cpu=0 batch-cpu=3k memory=0; side cpu=0 batch-memory=1G memory=0; " +
 			"main cpu=0 batch-cpu=1k memory=0; was init/cpu=3,side/memory=1G,main/cpu=1",
 	}, {
-		name: "pod-level requests",
+		name: "pod-level requests", guarded: "the guard allows a borrower no pod-level resources",
 		spec: `resources: {requests: {cpu: 2, memory: 1Gi}, limits: {cpu: 4, memory: 1Gi}},
 			initContainers: [{name: side, image: x, restartPolicy: Always, resources: {requests: {cpu: 300m}}}], ` +
 			oneContainer,
 		want: borrower + "side cpu=0 batch-cpu=300 memory=0; main cpu=0 batch-cpu=1700 batch-memory=1073741824 " +
 			"memory=0; pod cpu=0 memory=0 up to cpu=4 memory=1Gi; was side/cpu=300m,main/cpu=1,cpu=2,memory=1Gi",
 	}, {
-		name: "pod-level limits alone",
+		name: "pod-level limits alone", guarded: "the guard allows a borrower no pod-level resources",
 		spec: `resources: {limits: {cpu: 4, memory: 1G}}, ` + oneContainer,
 		want: borrower + "main cpu=0 batch-cpu=1k batch-memory=1G memory=0; " +
 			"pod cpu=0 memory=0 up to cpu=4 memory=1G; was main/cpu=1,memory=1G",
@@ -89,7 +97,7 @@ func conversionCases() []conversionCase {
 		want: borrower + "main cpu=0 batch-cpu=1500 batch-memory=65M memory=0 PLAIN=text CPUS=2 MILLI=1500 MIB=62 " +
 			"LIMIT=; was main/cpu=1500m,main/memory=65M",
 	}, {
-		name: "a priority of its own",
+		name: "a priority of its own", guarded: "the guard does not allow a borrower its PriorityClass",
 		spec: `priorityClassName: everyday, ` + oneContainer,
 		want: "everyday 7 batch; main cpu=0 batch-cpu=1k memory=0; was main/cpu=1",
 	}, {
@@ -107,6 +115,27 @@ func conversionCases() []conversionCase {
 	}, {
 		name: "Koordinator's service", metadata: `labels: {koordinator.sh/qosClass: LS}`, spec: oneContainer,
 		want: leftAlone + "its class is not batch",
+	}, {
+		name: "a class in the wrong place", metadata: `annotations: {koordinator.sh/qosClass: LS}`, spec: oneContainer,
+		want: leftAlone + "its class is not batch",
+	}, {
+		name: "a service that opts in", metadata: borrowLabel, restartPolicy: "Always", spec: oneContainer,
+		want: borrower + "main cpu=0 batch-cpu=1k memory=0; was main/cpu=1",
+	}, {
+		name: "restarted on failure", restartPolicy: "OnFailure", spec: oneContainer,
+		want: borrower + "main cpu=0 batch-cpu=1k memory=0; was main/cpu=1",
+	}, {
+		name: "a runner's manager", restartPolicy: "Always", spec: oneContainer,
+		want: leftAlone + "it does not run to completion, so it needs the label itself",
+	}, {
+		name: "Spark's driver", metadata: `labels: {spark-role: driver}`, spec: oneContainer,
+		want: leftAlone + "other pods depend on it, so it needs the label itself",
+	}, {
+		name: "Ray's head", metadata: `labels: {ray.io/node-type: head}`, spec: oneContainer,
+		want: leftAlone + "other pods depend on it, so it needs the label itself",
+	}, {
+		name: "in a PodGroup", newestOnly: true, spec: `schedulingGroup: {podGroupName: group}, ` + oneContainer,
+		want: leftAlone + "it must keep the priority of its PodGroup",
 	}, {
 		name: "critical", spec: `priorityClassName: system-cluster-critical, ` + oneContainer,
 		want: "system-cluster-critical 2000000000 ; main cpu=1; not borrowing: its priority is critical",
@@ -129,7 +158,8 @@ func conversionCases() []conversionCase {
 
 func (c conversionCase) manifest() string {
 	return fmt.Sprintf("{apiVersion: v1, kind: Pod, metadata: {name: pod, %s}, "+
-		"spec: {automountServiceAccountToken: false, %s}}", c.metadata, c.spec)
+		"spec: {automountServiceAccountToken: false, restartPolicy: %s, %s}}",
+		c.metadata, cmp.Or(c.restartPolicy, corev1.RestartPolicyNever), c.spec)
 }
 
 // namespace names one of the four that prepareConversions makes.
@@ -207,7 +237,10 @@ func (e *env) team(name, metadata string, objects ...string) {
 	}
 }
 
-const borrowLabel = `labels: {headroom.dev/borrow: "true"}`
+const (
+	borrowLabel  = `labels: {headroom.dev/borrow: "true"}`
+	allowedLabel = `labels: {headroom.dev/borrow: allowed}`
+)
 
 // admit returns what the API server would store for a manifest.
 func admit[T corev1.Pod | batchv1.Job](e *env, namespace, manifest string, flags ...string) (*T, error) {
@@ -221,9 +254,9 @@ func admit[T corev1.Pod | batchv1.Job](e *env, namespace, manifest string, flags
 }
 
 // convert returns the converted manifest without the context that was given beside it.
-func (e *env) convert(manifest, context string) (converted, notes string) {
+func (e *env) convert(manifest, context string, flags ...string) (converted, notes string) {
 	e.Helper()
-	out, notes, err := e.pipe(asStream(manifest, context), "headroom", "convert")
+	out, notes, err := e.pipe(asStream(manifest, context), "headroom", append([]string{"convert"}, flags...)...)
 	e.must(err)
 	return strings.Split(out, "---\n")[1], notes
 }
@@ -233,94 +266,86 @@ func (e *env) prepareConversions() {
 	const critical = `{apiVersion: v1, kind: ResourceQuota, metadata: {name: critical}, spec: {hard: {pods: 9},
 		scopeSelector: {matchExpressions: [
 			{scopeName: PriorityClass, operator: In, values: [system-cluster-critical]}]}}}`
-	e.team("plain", "", critical, clusterDefault)
-	e.team("plain-defaults", "", defaultsRange)
+	e.team("plain", allowedLabel, critical, clusterDefault)
+	e.team("plain-defaults", allowedLabel, defaultsRange)
 	e.team("labelled", borrowLabel, critical)
 	e.team("labelled-defaults", borrowLabel, defaultsRange)
 }
 
-// convertedPod is what the API server makes of the output of headroom convert. A reason for leaving it alone is
-// copied to where the policy would have put it.
-func (e *env) convertedPod(c conversionCase) *corev1.Pod {
+// convertedPod is what the API server makes of the output of headroom convert, which is told of a namespace with the
+// label. A reason for leaving the pod alone is copied to where the policy would have put it.
+func (e *env) convertedPod(c conversionCase, guard bool) *corev1.Pod {
 	e.Helper()
-	context := ""
+	context := "{apiVersion: v1, kind: Namespace, metadata: {name: team, " + borrowLabel + "}}"
 	if c.limitRange {
-		context = defaultsRange
+		context += "\n---\n" + defaultsRange
 	}
-	converted, notes := e.convert(c.manifest(), context)
+	converted, notes := e.convert(c.manifest(), context,
+		"--only-labelled", "--namespace=team", fmt.Sprint("--guard=", guard))
 	var pod *corev1.Pod
 	// The API server learns of a new class, quota or LimitRange a moment after it has stored it.
 	e.await(func() (err error) {
 		pod, err = admit[corev1.Pod](e, c.namespace("plain"), converted)
 		return err
 	})
-	if _, why, found := strings.Cut(notes, "left alone: "); found && pod.Labels[api.BorrowKey] == "" {
+	if _, why, found := strings.Cut(notes, "left alone: "); found && pod.Labels[api.BorrowKey] != "false" {
 		pod.Annotations = map[string]string{api.NotBorrowingKey: strings.TrimSpace(why)}
 	}
 	return pod
 }
 
+func (c conversionCase) matches(pod *corev1.Pod, guard bool) bool {
+	if guard && c.guarded != "" {
+		return !borrow.Converted(pod) && pod.Annotations[api.NotBorrowingKey] == c.guarded
+	}
+	return summarise(pod) == c.want
+}
+
 func convertGivesTheExpectedPods(e *env) {
 	for _, c := range conversionCases() {
-		if got := summarise(e.convertedPod(c)); got != c.want {
-			e.Errorf("%s:\n got %s\nwant %s", c.name, got, c.want)
+		if c.newestOnly {
+			continue
+		}
+		if got := e.convertedPod(c, true); !c.matches(got, true) {
+			e.Errorf("%s:\n got %s\nwant %s", c.name, summarise(got), cmp.Or(c.guarded, c.want))
 		}
 	}
 }
 
 func policyAndConvertAgree(e *env) {
 	for _, c := range conversionCases() {
-		converted := e.convertedPod(c)
-		admitted, err := admit[corev1.Pod](e, c.namespace("labelled"), c.manifest())
-		e.must(err)
-		if got := summarise(admitted); got != c.want || summarise(converted) != c.want {
-			e.Errorf("%s:\n  policy %s\n convert %s\n    want %s", c.name, got, summarise(converted), c.want)
+		e.expectAgreement(c, true)
+	}
+}
+
+func withoutTheGuardMorePodsBorrow(e *env) {
+	e.deploy("borrow.guard.enabled=false")
+	for _, c := range conversionCases() {
+		if c.guarded != "" {
+			e.awaitAdmitted("labelled", c)
+			e.expectAgreement(c, false)
 		}
-		if !equality.Semantic.DeepEqual(admitted.Spec, converted.Spec) {
-			e.Errorf("%s: the specs differ:\n%s", c.name, diff.Diff(admitted.Spec, converted.Spec))
-		}
+	}
+}
+
+func (e *env) expectAgreement(c conversionCase, guard bool) {
+	e.Helper()
+	converted := e.convertedPod(c, guard)
+	admitted, err := admit[corev1.Pod](e, c.namespace("labelled"), c.manifest())
+	e.must(err)
+	if !c.matches(admitted, guard) || !c.matches(converted, guard) {
+		e.Errorf("%s:\n  policy %s\n convert %s\n    want %s",
+			c.name, summarise(admitted), summarise(converted), c.want)
+	}
+	if !equality.Semantic.DeepEqual(admitted.Spec, converted.Spec) {
+		e.Errorf("%s: the specs differ:\n%s", c.name, diff.Diff(admitted.Spec, converted.Spec))
+	}
+	for key := range admitted.Annotations {
+		e.must(unless(!strings.HasPrefix(key, "admission."), "%s keeps the annotation %s", c.name, key))
 	}
 }
 
 func jobManifest(name, metadata, jobFields, podFields string) string {
 	return fmt.Sprintf("{apiVersion: batch/v1, kind: Job, metadata: {name: %s, %s}, spec: {%s template: {spec: {%s}}}}",
 		name, metadata, jobFields, podFields)
-}
-
-func jobsIgnoreEvictions(e *env) {
-	const (
-		never   = "restartPolicy: Never, " + oneContainer
-		ownRule = `podFailurePolicy: {rules: [{action: FailJob, onExitCodes: {operator: NotIn, values: [1]}}]},`
-		counts  = `podFailurePolicy: {rules: [{action: Count, onPodConditions: [{type: DisruptionTarget}]}]},`
-	)
-	for i, c := range []struct{ jobFields, podFields, want string }{
-		{"", never, "Failed Ignore"},
-		{"podReplacementPolicy: TerminatingOrFailed,", never, "Failed Ignore"},
-		{ownRule, never, "Failed Ignore FailJob"},
-		{counts, never, "Failed Count"},
-		{"", "restartPolicy: OnFailure, " + oneContainer, "TerminatingOrFailed"},
-		{"", "nodeName: a, " + never, "TerminatingOrFailed"},
-	} {
-		manifest := jobManifest(fmt.Sprint("job-", i), "", "suspend: true, "+c.jobFields, c.podFields)
-		converted, _ := e.convert(manifest, "")
-		for namespace, text := range map[string]string{"labelled": manifest, "plain": converted} {
-			job, err := admit[batchv1.Job](e, namespace, text)
-			e.must(err)
-			got := string(*job.Spec.PodReplacementPolicy)
-			if job.Spec.PodFailurePolicy != nil {
-				for _, rule := range job.Spec.PodFailurePolicy.Rules {
-					got += " " + string(rule.Action)
-				}
-			}
-			if got != c.want {
-				e.Errorf("in %s, %s gives %q, not %q", namespace, manifest, got, c.want)
-			}
-		}
-		// The rules are immutable, and GitOps applies the same manifest over and over.
-		e.apply("labelled", manifest)
-		e.apply("labelled", manifest)
-	}
-	job, err := admit[batchv1.Job](e, "plain", jobManifest("unlabelled", "", "", never))
-	e.must(err)
-	e.must(unless(job.Spec.PodFailurePolicy == nil, "a Job that does not borrow got %+v", job.Spec.PodFailurePolicy))
 }

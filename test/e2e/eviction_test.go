@@ -61,10 +61,14 @@ func TestStarvedBatchWorkIsEvicted(t *testing.T) {
 		// The two request 800m, and share 200m. The next test brings the victim back.
 		e.configure(fixed(api.MethodQuota) + "eviction: {cooldown: 1s, cpu: {starvedPercent: 40, starvedFor: 10s}}")
 		e.mark(e.guaranteed, e.bestEffort)
+		// Only a pod with a controller is evicted for starvation. Any object can stand in for one.
+		owner := e.kubectl("get", "namespace", "default", "--output=jsonpath={.metadata.uid}")
+		e.must(e.cluster.Patch(e.ctx, cluster.PodPath(e.burstable.Pod), `{"metadata":{"ownerReferences":[{`+
+			`"apiVersion":"v1","kind":"Namespace","name":"default","uid":"`+owner+`","controller":true}]}}`))
 		e.annotate("batch", e.burstable)
 		e.spin(1, e.guaranteed)
 		e.must(e.burstable.Spin(e.ctx, 1))
-		e.awaitEvent(e.burstable.Name, "Evicted", "that they request")
+		e.awaitEvent(e.burstable.Name, "Evicted", "starved of CPU")
 		e.awaitGone(e.burstable)
 		e.awaitHeld(e.guaranteed)
 		e.expectUndisturbed(e.guaranteed, e.bestEffort)
@@ -82,17 +86,19 @@ func TestADeniedEvictionPassesOnAndItsVictimDoesNotReturn(t *testing.T) {
 			{apiVersion: admissionregistration.k8s.io/v1, kind: ValidatingAdmissionPolicyBinding,
 			 metadata: {name: keep},
 			 spec: {policyName: keep, validationActions: [Deny]}},
-			{apiVersion: scheduling.k8s.io/v1, kind: PriorityClass, metadata: {name: second}, value: 1},
+			{apiVersion: scheduling.k8s.io/v1, kind: PriorityClass, metadata: {name: first}, value: -200},
 			{apiVersion: apps/v1, kind: Deployment, metadata: {name: returning},
 			 spec: {selector: {matchLabels: {app: returning}},
 			 template: {metadata: {labels: {app: returning}},
-			  spec: {priorityClassName: second, nodeSelector: {kubernetes.io/hostname: host},
+			  spec: {priorityClassName: headroom-borrower, nodeSelector: {kubernetes.io/hostname: host},
 			  containers: [{name: main, image: "lab.local/workload:dev", args: [-hold=200],
 			   resources: {limits: {kubernetes.io/batch-memory: 250Mi}}}]}}}}]}`)
 		e.kubectl("apply", "--filename", objects)
 		e.Cleanup(func() { e.kubectl("delete", "--cascade=foreground", "--filename", objects) })
 		spec := cluster.Workload{Name: "kept", Class: api.ClassBatch, Args: []string{"-hold=200"}}
-		kept := e.start(spec.Manifest(e.node))
+		first := spec.Manifest(e.node)
+		first.Spec.PriorityClassName = "first"
+		kept := e.start(first)
 		e.kubectl("wait", "--for=condition=Available", "--timeout=6m", "deployment/returning")
 		victim := e.kubectl("get", "pods", "--selector=app=returning", "--output=jsonpath={.items[0].metadata.name}")
 

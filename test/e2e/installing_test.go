@@ -12,9 +12,11 @@ import (
 // TestInstalling has an API server that limits the critical classes, as GKE's does.
 func TestInstalling(t *testing.T) {
 	onPlane(t, planeOptions{limitCriticalPods: true}, func(e *env) {
+		e.run("no upgrade undoes an edit", noUpgradeUndoesAnEdit)
 		e.run("the agents start on the nodes that take them", agentsStartWhereTheyCan)
 		e.run("an edit outlasts an upgrade", anEditOutlastsAnUpgrade)
 		e.run("the hook runs only in an uninstall", theHookRunsOnlyInAnUninstall)
+		e.run("the cleanup loses no work", theCleanupLosesNoWork)
 		e.run("rendered manifests", renderedManifestsSuitTheirTools)
 		e.prepareConversions()
 		e.run("convert gives the expected pods", convertGivesTheExpectedPods)
@@ -22,7 +24,7 @@ func TestInstalling(t *testing.T) {
 			e.run("the chart says that the label has no effect", func(e *env) {
 				e.says("helm get notes headroom --namespace "+cluster.Namespace,
 					"headroom.dev/borrow has no effect here", "needs Kubernetes 1.36, and this is v1.34")
-				e.prints("headroom doctor", "the label headroom.dev/borrow has no effect on: labelled")
+				e.doctorPrints("the label headroom.dev/borrow has no effect on: labelled")
 			})
 		}
 	})
@@ -48,32 +50,53 @@ func agentsStartWhereTheyCan(e *env) {
 }
 
 func anEditOutlastsAnUpgrade(e *env) {
-	upgrade := "helm upgrade headroom " + e.cluster.Chart + " --namespace " + cluster.Namespace +
-		" --reset-then-reuse-values "
-	const edited = "# Stopped by hand.\nmode: drain"
-	expect := func(want string) {
-		e.Helper()
-		got := e.kubectl("get", "configmap", "headroom-config", "--namespace", cluster.Namespace,
-			`--output=jsonpath={.data.config\.yaml}`)
-		e.must(unless(got == want, "the configuration is %q, not %q", got, want))
+	r := release{env: e}
+	r.edit(stoppedByHand)
+	r.upgrade(e.cluster.Chart, "--set agent.logLevel=debug", stoppedByHand)
+	stop := func(value string) {
+		e.kubectl("patch", "daemonset", "headroom-agent", "--namespace", cluster.Namespace, "--patch",
+			`{"spec":{"template":{"spec":{"nodeSelector":{"cleanup.headroom.dev/agents-stopped":`+value+`}}}}}`)
 	}
-	_, err := e.cluster.SetConfig(e.ctx, edited)
-	e.must(err)
-	e.must(e.outcome(true, strings.Fields(upgrade+"--set agent.logLevel=debug")))
-	expect(edited)
-
-	e.must(e.outcome(false, strings.Fields(upgrade+"--set config.mode=observe"), "conflict", "config.yaml"))
-	expect(edited)
-	e.must(e.outcome(true, strings.Fields(upgrade+"--set config.mode=observe --force-conflicts")))
-	expect("mode: observe")
+	stop(`"true"`)
+	r.refusesUpgrade(e.cluster.Chart, "", "headroom cleanup has stopped the agents")
+	stop("null")
+	// Every other test relies on this.
+	e.must(e.cluster.InstallWithoutNodes(e.ctx))
+	r.holds("# Every key has a default.")
 }
 
 func theHookRunsOnlyInAnUninstall(e *env) {
 	e.says("helm get hooks headroom --namespace "+cluster.Namespace, "--helm-release=headroom")
+	e.says("helm template headroom "+e.cluster.Chart+" --dry-run=server --set cleanup.force=true --namespace "+
+		cluster.Namespace, "--timeout=4m - --force")
 	e.says("headroom cleanup --helm-release=headroom", "Helm is not uninstalling")
 	selector := e.kubectl("get", "daemonset", "headroom-agent", "--namespace", cluster.Namespace,
 		"--output=jsonpath={.spec.template.spec.nodeSelector}")
 	e.must(unless(!strings.Contains(selector, "stopped"), "the agents were stopped: %s", selector))
+}
+
+func theCleanupLosesNoWork(e *env) {
+	e.apply("default", `{apiVersion: v1, kind: Node, metadata: {name: lender}}`,
+		`{apiVersion: v1, kind: Namespace, metadata: {name: borrowing, labels: {headroom.dev/borrow: allowed}}}`)
+	e.kubectl("patch", "node", "lender", "--subresource=status", "--field-manager=headroom-agent",
+		"--patch", `{"status":{"capacity":{"kubernetes.io/batch-cpu":"1000"}}}`)
+	const spec = `spec: {nodeName: lender, priorityClassName: headroom-borrower, restartPolicy: Never,
+		containers: [{name: main, image: none, resources: {limits: {kubernetes.io/batch-cpu: 100}}}]}`
+	e.says("kubectl get serviceaccount default --namespace=borrowing")
+	e.apply("borrowing", `{apiVersion: v1, kind: Pod, metadata: {name: bare}, `+spec+`}`,
+		`{apiVersion: batch/v1, kind: Job, metadata: {name: converted}, spec: {template: {`+spec+`}}}`)
+	e.says("kubectl get pods --namespace=borrowing", "converted-")
+
+	e.must(e.outcome(false, []string{"headroom", "cleanup"}, "nothing was changed", "cleanup --force",
+		"borrowing/bare: it has no controller", "its manifest requests lent resources itself"))
+	changes := e.kubectl("get", "daemonsets,priorityclasses,pods", "--all-namespaces", "--output=json")
+	e.must(unless(!strings.Contains(changes, "cleanup.headroom.dev/") && !strings.Contains(changes, "DisruptionTarget"),
+		"the refused cleanup changed something"))
+
+	// No kubelet ends the pods, so it gives up.
+	e.must(e.outcome(false, strings.Fields("headroom cleanup --force --timeout=1s"), "evict borrowing/bare"))
+	e.kubectl("delete", "jobs,pods", "--all", "--namespace=borrowing", "--force", "--wait=false")
+	e.kubectl("delete", "node", "lender")
 }
 
 func renderedManifestsSuitTheirTools(e *env) {

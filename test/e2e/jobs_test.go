@@ -33,7 +33,7 @@ const (
 )
 
 func TestJobs(t *testing.T) {
-	withoutNodes(t, func(e *env) {
+	onPlane(t, planeOptions{alone: true}, func(e *env) {
 		e.kubectl("create", "priorityclass", "low", "--value=-10")
 		e.kubectl("create", "priorityclass", "high", "--value=100")
 		e.deploy(e.cluster.Source+"/examples/jobs/values.yaml", "scheduler.extraNames[0]="+kubeRayScheduler)
@@ -45,7 +45,6 @@ func TestJobs(t *testing.T) {
 			testCase{"a stuck gang is evicted", asJob(stuckGangIsEvicted)},
 			testCase{"a started gang is left alone", asJob(startedGangIsLeftAlone)},
 			testCase{"a Job restarts whole", asJob(jobRestartsWhole)},
-			testCase{"a budget keeps all or none", asJob(budgetKeepsAllOrNone)},
 			testCase{"collected pods count", asJob(collectedPodsCount)},
 			testCase{"a gang gets its slot back", asJob(gangGetsItsSlotBack)},
 			testCase{"a gang is rolled out and scaled", asJob(gangIsRolledOutAndScaled)},
@@ -66,7 +65,6 @@ func TestJobs(t *testing.T) {
 			testCase{"borrowing and reclaim", asJob(borrowingAndReclaim)},
 			testCase{"reclaim on full nodes", asJob(reclaimOnFullNodes)},
 			testCase{"unbound pods are no minimum", asJob(unboundPodsAreNoMinimum)},
-			testCase{"lent resources and GPUs", asJob(quotaCountsLentResourcesAndGPUs)},
 			testCase{"invalid objects", asJob(invalidObjects)},
 			testCase{"batch goes first", asJob(batchGoesFirst)},
 			testCase{"gangs are preempted whole", asJob(gangsArePreemptedWhole)},
@@ -78,7 +76,13 @@ func TestJobs(t *testing.T) {
 			testCase{"locality", asJob(podsGoToTheirData)},
 			testCase{"disks and network", asJob(disksAndNetworkCount)},
 			testCase{"labels", asJob(labelsFollowReports)},
+			testCase{"strangers are hidden", asJob(strangersWorkloadsAreHidden)},
+			testCase{"a namespace accepts a quota", asJob(aNamespaceAcceptsAQuota)},
+			testCase{"victims learn no names", asJob(victimsLearnNoNames)},
 		)
+		// These need a short queue: a borrower has the lowest priority, and that gang has two seconds.
+		e.run("lent resources and GPUs", asJob(quotaCountsLentResourcesAndGPUs))
+		e.run("a budget keeps all or none", asJob(budgetKeepsAllOrNone))
 		// These stop the scheduler.
 		e.run("a restart in mid-gang", asJob(restartInMidGang))
 		e.run("off", asJob(offTakesRightsAndKeepsObjects))
@@ -353,7 +357,7 @@ func offTakesRightsAndKeepsObjects(j job) {
 	j.must(unless(strings.Contains(fmt.Sprint(err), "only a node's labels under"), "labelling a node gave %v", err))
 	j.example("gang")
 	j.stands("train", 0, 4, "gang train")
-	j.deploy("scheduler.enabled=true")
+	j.deploy("scheduler.enabled=true,controller.enabled=false")
 	may(j.refuses, "no")
 	j.stands("train", 2, 2, "Insufficient cpu")
 	j.shows("podgroups.scheduling.x-k8s.io/train", ".spec.minMember", "4")

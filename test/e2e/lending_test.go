@@ -89,7 +89,7 @@ func TestAConvertedJobBorrows(t *testing.T) {
 	on(t, "host", func(e *env) {
 		e.fillNode()
 		e.awaitRoom()
-		e.ruledTeam("converting", "")
+		e.ruledTeam("converting", allowedLabel)
 		converted, _ := e.convert(jobManifest("job", "", "", e.reporter("Never", "-job=3s")), defaultsRange)
 		e.apply("converting", converted)
 		e.expectLimitedRun("converting", "job/job")
@@ -144,7 +144,7 @@ func TestLentCapacityUnderALimitRangeAndAQuota(t *testing.T) {
 	on(t, "host", func(e *env) {
 		e.awaitRoom()
 		policies := e.file(`{apiVersion: v1, kind: List, items: [
-			{apiVersion: v1, kind: Namespace, metadata: {name: ruled}},
+			{apiVersion: v1, kind: Namespace, metadata: {name: ruled, labels: {headroom.dev/borrow: allowed}}},
 			{apiVersion: v1, kind: LimitRange, metadata: {name: defaults, namespace: ruled},
 			 spec: {limits: [{type: Container, default: {cpu: 900m, memory: 512Mi},
 			  defaultRequest: {cpu: 10m, memory: 8Mi}}]}},
@@ -170,6 +170,8 @@ func TestLentCapacityUnderALimitRangeAndAQuota(t *testing.T) {
 // The offer has fallen under what the borrowers request, and must not fall on as the victims end.
 func TestAPreemptorGetsItsVictimsRoom(t *testing.T) {
 	on(t, "host", func(e *env) {
+		e.Cleanup(func() { e.install() })
+		e.install("borrow.guard.priorityClasses={urgent}")
 		e.awaitRoom()
 		e.kubectl("create", "priorityclass", "urgent", "--value=100")
 		e.Cleanup(func() { e.kubectl("delete", "priorityclass", "urgent") })

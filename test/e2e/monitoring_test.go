@@ -40,6 +40,10 @@ func (e *env) startPrometheus() (dashboards []string) {
 			}
 		}
 		e.must(yaml.Unmarshal([]byte(manifest), &object))
+		// The configuration has one job, which is the agents'.
+		if object.Name == "headroom-controller" {
+			continue
+		}
 		keep := func(label, value string) {
 			label = strings.NewReplacer(".", "_", "/", "_").Replace(label)
 			const format = "{action: keep, source_labels: [__meta_kubernetes_pod_%s], regex: %q}"
@@ -74,8 +78,8 @@ func (e *env) startPrometheus() (dashboards []string) {
 		}
 	}
 	config := e.file(fmt.Sprintf(`{global: {scrape_interval: 3s, evaluation_interval: 3s}, rule_files: [%q],
-  scrape_configs: [{job_name: pods, static_configs: [%s], relabel_configs: [%s]}]}`,
-		rules, strings.Join(targets, ", "), strings.Join(steps, ", ")))
+  scrape_configs: [{job_name: pods, authorization: {credentials: %q}, static_configs: [%s], relabel_configs: [%s]}]}`,
+		rules, e.podMonitorToken(), strings.Join(targets, ", "), strings.Join(steps, ", ")))
 	e.says("promtool check config "+config, "12 rules found")
 	cmd := exec.Command("prometheus", "--config.file="+config, "--storage.tsdb.path="+e.TempDir(),
 		"--web.listen-address="+prometheusAddress)
@@ -125,6 +129,7 @@ func TestMonitoringOnARealPrometheus(t *testing.T) {
 			panels = append(panels, dashboard.Panels...)
 		}
 		e.awaitQuery(`count(count by (node) (headroom_config_valid))`, "2")
+		e.awaitQuery(`count(headroom_scrape_access{state="granted"})`, "2")
 		series := `count({node="host"})`
 		e.mark(e.bestEffort)
 		e.awaitQuery(`count(headroom_class_cpu_usage_cores{node="host", class="batch"})`, "1")
@@ -133,7 +138,7 @@ func TestMonitoringOnARealPrometheus(t *testing.T) {
 		queries := 0
 		for _, panel := range panels {
 			for _, target := range panel.Targets {
-				// That is the controller's, which does not run here.
+				// That is the controller's, which is not scraped here.
 				if strings.Contains(target.Expr, "headroom_pending_borrowers") {
 					continue
 				}

@@ -100,7 +100,8 @@ func TestNetworkQoS(t *testing.T) {
 			return unless(sent != nil && sent.Value() > mib, "the sender is reported with %v", sent)
 		})
 		e.says("headroom top pods -o wide --sort-by network", "NET-IN,OUT", "Mi/s")
-		series, err := cluster.Fetch(e.ctx, http.MethodGet, "http://"+e.agent().Status.PodIP+":9753/metrics")
+		address := "http://" + e.agent().Status.PodIP + ":9753/metrics"
+		series, err := cluster.Scrape(e.ctx, address, e.cluster.Config.BearerToken)
 		e.must(err)
 		if !strings.Contains(series, `headroom_pod_network_transmitted_bytes_per_second{uid="`+string(batch.UID)) {
 			e.Errorf("the sender has no series: %s", series)

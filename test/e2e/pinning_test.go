@@ -59,16 +59,18 @@ func (e *env) awaitPin(pod *cluster.Pod) (own, shared cpuset.CPUSet) {
 
 func TestExclusivePodHasANUMANodeToItself(t *testing.T) {
 	on(t, "guest", func(e *env) {
-		e.configure("cpu: {suppress: {enabled: false}, pinning: {reservedCPUs: 0}}")
+		e.configure("cpu: {suppress: {enabled: false}, pinning: {reservedCPUs: 0, wholeL3: true}}")
 		e.awaitFeature(api.FeatureNRI, api.StateActive, "")
 		e.mark(e.bestEffort)
-		pod := e.start(cluster.Workload{
+		manifest := cluster.Workload{
 			Name:    "exclusive",
 			Class:   api.ClassExclusive,
 			Request: "4",
 			Limit:   "4",
 			Args:    []string{ownSets},
-		}.Manifest(e.node))
+		}.Manifest(e.node)
+		manifest.Annotations[api.PinningKey] = "wholeL3: false"
+		pod := e.start(manifest)
 		if printed := e.awaitLog(pod.Name, "main"); printed != "4-7\n1\nmax 100000" {
 			e.Errorf("it started with %q", printed)
 		}
@@ -83,7 +85,6 @@ func TestExclusivePodHasANUMANodeToItself(t *testing.T) {
 			Request: "1",
 			Args:    []string{ownSets},
 		}.Manifest(e.node)
-		greedy.Annotations[api.PinningKey] = "wholeL3: true"
 		latecomer := cluster.Workload{Name: "latecomer", Class: api.ClassBatch, Args: []string{ownSets}}
 		late := e.startAll(greedy, latecomer.Manifest(e.node))
 		for _, p := range late {

@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"fmt"
 	"net/http"
 	"strings"
 	"testing"
@@ -8,72 +9,113 @@ import (
 	"github.com/headroom-dev/headroom/test/cluster"
 )
 
-func TestAnAgentWritesOnlyItsOwnNodesObjects(t *testing.T) {
-	acrossBoth(t, func(e, _ *env) {
-		token := func(more ...string) string {
-			create := []string{"create", "token", "headroom-agent", "--namespace", cluster.Namespace}
-			return e.kubectl(append(create, more...)...)
+// anAgentWritesOnlyItsOwn takes the token of an agent on the node "here".
+func anAgentWritesOnlyItsOwn(e *env, agent string) {
+	// kubectl would first get the object, which an agent may not. An empty refusal means that it is allowed.
+	try := func(token, refusal, method, path, body string) error {
+		err := e.cluster.Send(e.ctx, token, method, path+"?dryRun=All", body)
+		asWanted := (err == nil) == (refusal == "") && strings.Contains(fmt.Sprint(err), refusal)
+		return unless(asWanted, "%s %s %s gave %v", method, path, body, err)
+	}
+	expect := func(refusal, method, path, body string) {
+		e.Helper()
+		if err := try(agent, refusal, method, path, body); err != nil {
+			e.Error(err)
 		}
-		agent := token("--bound-object-kind=Pod", "--bound-object-name="+e.agent().Name)
-		// kubectl would first get the object, which an agent may not.
-		try := func(token string, allowed bool, want, method, path, body string) {
-			e.Helper()
-			err := e.cluster.Send(e.ctx, token, method, path+"?dryRun=All", body)
-			if (err == nil) != allowed || err != nil && !strings.Contains(err.Error(), want) {
-				e.Errorf("%s %s %s gave %v", method, path, body, err)
-			}
-		}
-		const (
-			reports   = "/apis/headroom.dev/v1alpha1/"
-			ownNode   = "may write only its own node's objects"
-			onlyBatch = "only the batch resources"
-		)
-		for _, resource := range []string{"nodemetrics", "nodetopologies"} {
-			const change = `{"status":{"updateTime":"2026-01-01T00:00:00Z"}}`
-			try(agent, true, "", http.MethodPatch, reports+resource+"/host/status", change)
-			try(agent, false, ownNode, http.MethodPatch, reports+resource+"/guest/status", change)
-			try(token(), false, "must be bound to a pod", http.MethodPatch, reports+resource+"/host/status", change)
-		}
-		try(agent, false, ownNode, http.MethodPost, reports+"nodemetrics",
+	}
+	const (
+		reports   = "/apis/headroom.dev/v1alpha1/"
+		ownNode   = "may write only its own node's objects"
+		onlyBatch = "only the batch resources"
+	)
+	for _, node := range []string{"here", "there"} {
+		const object = "{apiVersion: headroom.dev/v1alpha1, kind: %s, metadata: {name: %s}%s}"
+		e.apply("bank", fmt.Sprintf(object, "NodeMetric", node, ""), fmt.Sprintf(object, "NodeTopology", node, ""),
+			fmt.Sprintf(object, "HistoryRequest", node, ", spec: {podName: job, from: 1, to: 2, nodeName: "+node+"}"))
+	}
+	// The API server takes a moment to load the policy.
+	e.await(func() error {
+		return try(agent, ownNode, http.MethodPost, reports+"nodemetrics",
 			`{"apiVersion":"headroom.dev/v1alpha1","kind":"NodeMetric","metadata":{"name":"other"}}`)
+	})
+	for _, resource := range []string{"nodemetrics", "nodetopologies"} {
+		const change = `{"status":null}`
+		expect("", http.MethodPatch, reports+resource+"/here/status", change)
+		expect(ownNode, http.MethodPatch, reports+resource+"/there/status", change)
+		unbound := e.token("headroom-agent")
+		e.must(try(unbound, "must be bound to a pod", http.MethodPatch, reports+resource+"/here/status", change))
+	}
+	const requests = reports + "namespaces/bank/historyrequests"
+	expect("", http.MethodDelete, requests+"/here", "")
+	expect(ownNode, http.MethodDelete, requests+"/there", "")
+	expect("deletecollection", http.MethodDelete, requests, "")
 
-		const batch = `{"status":{"capacity":{"kubernetes.io/batch-cpu":"7"},` +
-			`"allocatable":{"kubernetes.io/batch-memory":null}}}`
-		try(agent, true, "", http.MethodPatch, "/api/v1/nodes/host/status", batch)
-		try(agent, false, ownNode, http.MethodPatch, "/api/v1/nodes/guest/status", batch)
-		for _, change := range []string{
-			`{"status":{"capacity":{"cpu":"64"}}}`,
-			`{"status":{"allocatable":{"pods":null}}}`,
-			`{"status":{"capacity":{"example.com/widgets":"1"}}}`,
-			`{"status":{"conditions":null}}`,
-			`{"status":{"nodeInfo":{"osImage":"other"}}}`,
-			`{"metadata":{"labels":{"pool":"other"}}}`,
-			`{"metadata":{"annotations":{"a":"b"}}}`,
-		} {
-			try(agent, false, onlyBatch, http.MethodPatch, "/api/v1/nodes/host/status", change)
-		}
-		for host, allowed := range map[string]bool{"host": true, "guest": false} {
-			event := `{"metadata":{"name":"e"},"involvedObject":{"namespace":"default"},` +
-				`"source":{"host":"` + host + `"}}`
-			try(agent, allowed, ownNode, http.MethodPost, "/api/v1/namespaces/default/events", event)
-		}
+	const batch = `{"status":{"capacity":{"kubernetes.io/batch-cpu":"7"},` +
+		`"allocatable":{"kubernetes.io/batch-memory":null}}}`
+	expect("", http.MethodPatch, "/api/v1/nodes/here/status", batch)
+	expect(ownNode, http.MethodPatch, "/api/v1/nodes/there/status", batch)
+	for _, change := range []string{
+		`{"status":{"capacity":{"cpu":"64"}}}`,
+		`{"status":{"allocatable":{"pods":null}}}`,
+		`{"status":{"capacity":{"example.com/widgets":"1"}}}`,
+		`{"status":{"conditions":[{"type":"Other","status":"True"}]}}`,
+		`{"status":{"nodeInfo":{"osImage":"other"}}}`,
+		`{"metadata":{"labels":{"pool":"other"}}}`,
+		`{"metadata":{"annotations":{"a":"b"}}}`,
+	} {
+		expect(onlyBatch, http.MethodPatch, "/api/v1/nodes/here/status", change)
+	}
 
-		may := "kubectl auth can-i --all-namespaces --token=" + agent + " "
-		for _, right := range []string{
-			"get secrets",
-			"list secrets",
-			"get nodes --subresource=proxy",
-			"create nodes --subresource=proxy",
-			"patch nodes",
-			"delete pods",
-			"list configmaps",
-		} {
-			e.refuses(may+right, "no")
-		}
-		e.says(may+"create pods --subresource=eviction", "yes")
-		e.Cleanup(func() { e.install() })
-		e.install("agent.evict=false")
-		e.refuses(may+"create pods --subresource=eviction", "no")
+	const ownEvents = "only its own Events"
+	for _, c := range []struct{ host, component, kind, name, refusal string }{
+		{"here", "headroom-agent", "Pod", "job", ""},
+		{"here", "headroom-agent", "Node", "here", ""},
+		{"here", "headroom-agent", "ConfigMap", "headroom-config", ""},
+		{"there", "headroom-agent", "Pod", "job", ownNode},
+		{"here", "kubelet", "Pod", "job", ownEvents},
+		{"here", "headroom-agent", "Node", "there", ownEvents},
+		{"here", "headroom-agent", "Deployment", "ledger", ownEvents},
+	} {
+		const event = `{"metadata":{"name":"e"},"involvedObject":{"namespace":"default","kind":%q,"name":%q},` +
+			`"source":{"host":%[3]q,"component":%[4]q},"reportingInstance":%[3]q,"reportingComponent":%[4]q}`
+		body := fmt.Sprintf(event, c.kind, c.name, c.host, c.component)
+		expect(c.refusal, http.MethodPost, "/api/v1/namespaces/default/events", body)
+	}
+
+	const withdrawn = `"headroom.dev/withdrawn":"true"`
+	expect("", http.MethodPatch, anyNodeRolePath, `{"metadata":{"labels":{`+withdrawn+`}}}`)
+	for _, change := range []string{
+		`{"metadata":{"labels":{` + withdrawn + `,"rbac.authorization.k8s.io/aggregate-to-view":"true"}}}`,
+		`{"metadata":{"labels":{` + withdrawn + `,"headroom.dev/aggregate-to-agent":null}}}`,
+		`{"metadata":{"labels":{` + withdrawn + `},"finalizers":["example.com/stay"]}}`,
+		`{"metadata":{"labels":{` + withdrawn + `}},"rules":null}`,
+	} {
+		expect("may only add the label", http.MethodPatch, anyNodeRolePath, change)
+	}
+
+	for _, right := range []string{
+		"get secrets",
+		"list secrets",
+		"get nodes --subresource=proxy",
+		"create nodes --subresource=proxy",
+		"patch nodes",
+		"delete pods",
+		"list configmaps",
+		"impersonate users",
+		"patch clusterroles/headroom-agent",
+	} {
+		e.refuses("kubectl auth can-i --all-namespaces --token="+agent+" "+right, "no")
+	}
+}
+
+func TestARealAgentConfinesItself(t *testing.T) {
+	onNewest(t, func(e *env) {
+		e.refuses("kubectl auth can-i list pods --all-namespaces --as=system:serviceaccount:"+
+			cluster.Namespace+":headroom-agent", "no")
+		// Its cleanup starts with the rights that are left, and says so if it cannot list the pods.
+		out := e.kubectl("exec", e.agent().Name, "--namespace", cluster.Namespace, "--",
+			"/headroom-agent", "cleanup", "--dry-run", "--node-name=host", "--cgroup-root=/host/cgroup")
+		e.must(unless(!strings.Contains(out, "pods are unknown"), "the cleanup said: %s", out))
 	})
 }
 

@@ -7,6 +7,7 @@ import (
 	"k8s.io/apimachinery/pkg/api/resource"
 
 	"github.com/headroom-dev/headroom/api"
+	"github.com/headroom-dev/headroom/internal/borrow"
 )
 
 func (j job) quota(name, parent, spec string) {
@@ -97,6 +98,7 @@ func quotaCountsLentResourcesAndGPUs(j job) {
 	} {
 		pods := j.pods(c.name, 3, 0)
 		for _, pod := range pods {
+			pod.Spec.PriorityClassName = borrow.PriorityClass
 			pod.Spec.Containers[0].Resources.Limits = corev1.ResourceList{
 				corev1.ResourceName(c.resource): resource.MustParse(c.each),
 			}

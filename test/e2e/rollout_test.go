@@ -37,7 +37,7 @@ func TestRolloutGuide(t *testing.T) {
 		e.apply("default", `{apiVersion: v1, kind: Node, metadata: {name: spare},
 			spec: {taints: [{key: simulated, effect: NoSchedule}]}}`)
 		small := "resources: {requests: {cpu: 10m, memory: 32Mi}}"
-		e.ruledTeam("jobs", "", deploymentManifest("worker", podFields("Always", "", small)))
+		e.ruledTeam("jobs", "")
 		e.team("shop", "")
 		e.Cleanup(func() { e.kubectl("delete", "namespace", "shop", "--wait=false") })
 
@@ -57,6 +57,7 @@ func TestRolloutGuide(t *testing.T) {
 		for _, want := range []string{"host Observing", "host Enforcing", `node "spare" deleted`} {
 			e.must(unless(strings.Contains(printed, want), "no command printed %q: %s", want, printed))
 		}
+		e.apply("jobs", jobManifest("worker", "", "backoffLimit: 0,", podFields("Never", "", small)))
 		worker := e.awaitOnlyPod("jobs", corev1.PodRunning)
 		e.must(unless(borrow.Converted(worker), "the worker is %s", summarise(worker)))
 
@@ -76,7 +77,11 @@ func TestRenderedManifestsInstall(t *testing.T) {
 		e.must(err)
 		manifests := e.file(rendered)
 		e.kubectl("apply", "--filename", manifests)
-		e.Cleanup(func() { e.kubectl("delete", "--cascade=foreground", "--filename", manifests) })
+		e.Cleanup(func() {
+			e.kubectl("delete", "--filename", manifests)
+			e.kubectl("wait", "--for=delete", "--timeout=2m", "pods", "--namespace", cluster.Namespace,
+				"--selector=app.kubernetes.io/part-of=headroom")
+		})
 		// It is not tried again: it must wait for the agents by itself.
 		e.must(e.outcome(true, []string{"headroom", "doctor"}, "1 of 1 nodes report"))
 		e.kubectl("apply", "--filename", manifests)

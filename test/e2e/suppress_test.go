@@ -21,7 +21,7 @@ func TestFeedbackBacksOffAndReturns(t *testing.T) {
 		e.spin(1, e.proxy)
 		e.spin(e.node.CPUs+2, e.burstable)
 
-		e.awaitRecord(e.burstable, "set", e.proxy.Name+" waited")
+		e.awaitRecord(e.burstable, "set", e.proxy.Name+`"},"measured":"waited`)
 		e.await(func() error {
 			use := e.use(e.proxy, e.burstable)
 			return unless(use[0] > 450 && use[1] > 0, "the protected pod uses %v and batch work %v", use[0], use[1])

@@ -109,7 +109,7 @@ func TestStepsThatDoNotHelpAreTriedAndUndone(t *testing.T) {
 		}
 		e.awaitRecord(e.burstable, "set", "step 2 of 3, SCHED_IDLE")
 		e.awaitRecord(e.burstable, "set", "step 3 of 3, separate CPUs")
-		e.awaitRecord(e.burstable, "set", " woke late ")
+		e.awaitRecord(e.burstable, "set", `"measured":"woke late `)
 		e.says("headroom explain pod "+e.service.Name, "TailLatency is Active", "tried without effect")
 
 		e.spin(0, e.service, e.guaranteed, e.burstable)

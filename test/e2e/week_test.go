@@ -96,12 +96,13 @@ func (w week) files() (lines []string) {
 	return lines
 }
 
-// everything adds the nodes' folders, the Nodes, and the other objects that a chart could leave.
+// everything adds the nodes' folders, the Nodes, and the other objects that a chart could leave. The records of
+// evictions are meant to stay.
 func (w week) everything() []string {
 	lines := w.files()
 	for _, e := range []*env{w.env, w.guest} {
 		found := e.sh("find /var/lib/headroom /run/cdi /run/nri /var/lib/kubelet/device-plugins 2>/dev/null | "+
-			"sed 's|^|%s:|' | sort", e.node.Name)
+			"grep -vE '^/var/lib/headroom(/evictions.*)?$' | sed 's|^|%s:|' | sort", e.node.Name)
 		lines = append(lines, strings.Split(found, "\n")...)
 	}
 	for _, out := range []string{
@@ -155,7 +156,7 @@ func (w week) cleanUpAfterDeadAgents() {
 		`{"spec":{"template":{"spec":{"nodeSelector":{"agents":"dead"}}}}}`)
 	w.kubectl("wait", "--for=delete", "--timeout=5m", "pods", "--selector=app.kubernetes.io/name=headroom-agent",
 		"--namespace", cluster.Namespace)
-	w.must(w.outcome(false, strings.Fields("headroom cleanup --timeout=5s"),
+	w.must(w.outcome(false, strings.Fields("headroom cleanup --force --timeout=5s"),
 		"borrower-host is still on lent capacity", "disruption budget", "no limit was lifted"))
 	w.kubectl("delete", "poddisruptionbudget", "borrower")
 
@@ -168,7 +169,7 @@ func (w week) cleanUpAfterDeadAgents() {
 	}
 	w.expectUndisturbed(borrower)
 
-	w.must(w.outcome(true, strings.Fields("headroom cleanup"),
+	w.must(w.outcome(true, strings.Fields("headroom cleanup --force"),
 		"remove kubernetes.io/batch-cpu, kubernetes.io/batch-memory from the Node"))
 	w.awaitGone(borrower)
 	w.awaitSameFiles(stock)
@@ -247,7 +248,7 @@ func (w week) friday() {
 		generous + "\n" + fixed(api.MethodQuota)
 	values := []string{
 		w.values(everywhere),
-		"scheduler.enabled=true,scheduler.replicas=1,scheduler.plugins.labels.enabled=true",
+		"scheduler.enabled=true,scheduler.replicas=1,scheduler.plugins.labels.enabled=true,cleanup.force=true",
 	}
 	w.install(values...)
 	w.says("kubectl get nodes --output=name --selector="+api.NodeLabelPrefix+"numa=true", "node/guest")

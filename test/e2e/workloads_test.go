@@ -1,12 +1,16 @@
 package e2e
 
 import (
+	"errors"
 	"fmt"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	policyv1 "k8s.io/api/policy/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	resourcehelper "k8s.io/component-helpers/resource"
 
 	"github.com/headroom-dev/headroom/api"
@@ -22,8 +26,6 @@ const teamQuota = `{apiVersion: v1, kind: ResourceQuota, metadata: {name: team},
 // namespaces that have a quota and a LimitRange.
 func TestUnmodifiedWorkloadsBorrow(t *testing.T) {
 	onNewest(t, func(e *env) {
-		e.Cleanup(func() { e.install() })
-		e.install("controller.enabled=true,controller.resources=null,borrow.guard.enabled=true")
 		filler := e.fillNode()
 		e.run("the agent fits on a full node", func(e *env) {
 			e.kubectl("delete", "pod", "--namespace", cluster.Namespace, e.agent().Name)
@@ -36,6 +38,7 @@ func TestUnmodifiedWorkloadsBorrow(t *testing.T) {
 			testCase{"a team at its budget waits", aTeamAtItsBudgetWaits},
 		)
 		e.run("a Job survives an eviction", aJobSurvivesAnEviction)
+		e.run("Jobs survive a falling offer", jobsSurviveAFallingOffer)
 		e.run("drain keeps borrowers bounded", drainKeepsBorrowersBounded)
 		if long() {
 			e.run("Spark", sparkSurvivesAnEviction)
@@ -133,10 +136,16 @@ func deploymentManifest(name, podFields string) string {
 		name, podFields)
 }
 
+// borrowingDeployment opts in, since a namespace's label takes no pod that runs for ever.
+func borrowingDeployment(name, podFields string) string {
+	return strings.Replace(deploymentManifest(name, podFields),
+		"template: {metadata: {labels: {", `template: {metadata: {labels: {headroom.dev/borrow: "true", `, 1)
+}
+
 func threeKindsBorrow(e *env) {
 	manifests := []string{
 		jobManifest("job", "", "", e.reporter("Never", "-job=3s")),
-		deploymentManifest("worker", e.reporter("Always", "-quiet")),
+		borrowingDeployment("worker", e.reporter("Always", "-quiet")),
 		`{apiVersion: batch/v1, kind: CronJob, metadata: {name: cron}, spec: {schedule: "* * * * *",
 			concurrencyPolicy: Forbid,
 			jobTemplate: {spec: {template: {spec: {` + e.reporter("OnFailure", "-job=3s") + `}}}}}}`,
@@ -175,7 +184,7 @@ func aTeamAtItsBudgetWaits(e *env) {
 		scopeSelector: {matchExpressions: [{scopeName: PriorityClass, operator: In, values: [headroom-borrower]}]}}}`
 	const size = "resources: {requests: {cpu: 50m, memory: 32Mi}, limits: {cpu: 200m}}"
 	job := jobManifest("job", "", "", podFields("Never", "-job=1s", size))
-	e.ruledTeam("spent", borrowLabel, budget, deploymentManifest("holder", podFields("Always", "", size)))
+	e.ruledTeam("spent", borrowLabel, budget, borrowingDeployment("holder", podFields("Always", "", size)))
 	e.ruledTeam("fresh", borrowLabel, budget)
 	e.awaitOnlyPod("spent", corev1.PodRunning)
 	e.apply("spent", job)
@@ -193,26 +202,74 @@ func (e *env) shortOfMemory(mebibytes int) string {
 		"memory: {thresholdPercent: %.2f, reliefPercent: 1}}", e.memoryPercent(-mebibytes))
 }
 
+func (e *env) evict(pod *corev1.Pod) {
+	e.Helper()
+	e.must(e.cluster.Create(e.ctx, cluster.PodPath(pod)+"/eviction", &policyv1.Eviction{
+		TypeMeta:   metav1.TypeMeta{APIVersion: "policy/v1", Kind: "Eviction"},
+		ObjectMeta: metav1.ObjectMeta{Name: pod.Name},
+	}))
+}
+
+// Each program exits with 0 on SIGTERM. The agent evicts the large one, and a drain the other.
 func aJobSurvivesAnEviction(e *env) {
 	e.awaitRoom()
 	e.ruledTeam("fragile", borrowLabel, jobManifest("job", "", "backoffLimit: 0,",
-		podFields("Never", "-hold=200, -job=15s", "resources: {requests: {memory: 250Mi}}")))
+		podFields("Never", "-hold=200, -save=100ms, -job=15s", "resources: {requests: {memory: 250Mi}}")))
+	e.ruledTeam("drained", borrowLabel, jobManifest("job", "", "backoffLimit: 0,",
+		podFields("OnFailure", "-save=100ms, -job=10s", "resources: {requests: {cpu: 10m, memory: 16Mi}}")))
+	drained := e.awaitOnlyPod("drained", corev1.PodRunning)
+	e.evict(drained)
 	victim := e.awaitOnlyPod("fragile", corev1.PodRunning)
 	e.configure(e.shortOfMemory(300))
 	e.awaitEvent(victim.Name, "Evicted", "memory is short")
 	e.awaitRoom()
-	e.awaitComplete("fragile", "job")
-	if last := e.awaitOnlyPod("fragile", corev1.PodSucceeded); last.UID == victim.UID {
-		e.Error("the evicted pod completed the Job")
+	for _, evicted := range []*corev1.Pod{victim, drained} {
+		e.awaitComplete(evicted.Namespace, "job")
+		if last := e.awaitOnlyPod(evicted.Namespace, corev1.PodSucceeded); last.UID == evicted.UID {
+			e.Errorf("in %s, the evicted pod completed the Job", evicted.Namespace)
+		}
 	}
+}
+
+// The test does what a scheduler does with an offer that has just fallen: it binds a pod that no longer fits.
+func jobsSurviveAFallingOffer(e *env) {
+	e.awaitRoom()
+	e.ruledTeam("late", borrowLabel, jobManifest("job", "", "backoffLimit: 0,", "schedulerName: by-hand, "+
+		podFields("Never", "-job=1s", "resources: {requests: {cpu: 300m, memory: 16Mi}}")))
+	bind := func(pod *corev1.Pod) {
+		e.must(e.cluster.Create(e.ctx, cluster.PodPath(pod)+"/binding", &corev1.Binding{
+			ObjectMeta: metav1.ObjectMeta{Name: pod.Name},
+			Target:     corev1.ObjectReference{Name: e.node.Name},
+		}))
+	}
+	first := e.awaitOnlyPod("late", corev1.PodPending)
+	e.configure("lending: {cpu: {rule: request, thresholdPercent: 1}}")
+	e.awaitLent(func(l corev1.ResourceList) bool { return workload.Lent(l).CPU < 300 })
+	// A running agent might raise its offer to what is bound before the kubelet looks.
+	agent := e.agent()
+	e.signal(&agent, "STOP")
+	resume := sync.OnceFunc(func() { e.signal(&agent, "CONT") })
+	e.Cleanup(resume)
+	bind(first)
+	e.awaitEvent(first.Name, "OutOf"+api.BatchCPU, "")
+	resume()
+	e.awaitRoom()
+	e.await(func() error {
+		for _, pod := range e.podsIn("late") {
+			if pod.UID != first.UID {
+				bind(&pod)
+				return nil
+			}
+		}
+		return errors.New("the Job has no second pod")
+	})
+	e.awaitComplete("late", "job")
 }
 
 func drainKeepsBorrowersBounded(e *env) {
 	e.awaitRoom()
 	// Only the agent limits this borrower.
-	byHand := e.borrower("by-hand", "-spin=2")
-	byHand.Spec.PriorityClassName = borrow.PriorityClass
-	borrower := e.start(byHand)
+	borrower := e.start(e.borrower("by-hand", "-spin=2"))
 	e.mark(e.burstable)
 	e.spin(1, e.burstable)
 	e.awaitUse(borrower, 100, 230)
@@ -249,9 +306,9 @@ func drainKeepsBorrowersBounded(e *env) {
 	e.says("headroom doctor")
 
 	e.configure("mode: observe")
-	e.refuses("headroom doctor", "observe mode leaves these unbounded: default/"+borrower.Name)
-	e.configure("mode: drain")
+	e.says("headroom status host", "host Observing")
 	e.awaitUse(borrower, 100, 230)
+	e.must(unless(limits() == before, "its limits were %s, and in observe mode are %s", before, limits()))
 	e.must(borrower.Delete(e.ctx))
 	e.awaitLent(func(l corev1.ResourceList) bool { return workload.Lent(l) == workload.Amount{} })
 }

@@ -52,7 +52,9 @@ func New(ctx context.Context, c *cluster.Cluster, name string, nodes int, size w
 	for i := range nodes {
 		f.Nodes = append(f.Nodes, fmt.Sprintf("%s-%d", name, i))
 	}
-	namespace := &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: name}}
+	namespace := &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{
+		Name: name, Labels: map[string]string{api.BorrowKey: api.BorrowAllowed},
+	}}
 	_, namespaceErr := kube.CoreV1().Namespaces().Create(ctx, namespace, metav1.CreateOptions{})
 	account := &corev1.ServiceAccount{ObjectMeta: metav1.ObjectMeta{Name: label}}
 	_, accountErr := kube.CoreV1().ServiceAccounts(name).Create(ctx, account, metav1.CreateOptions{})

@@ -156,7 +156,8 @@ func (s *apiServer) RoundTrip(r *http.Request) (*http.Response, error) {
 	case strings.Contains(route, "/events"):
 		return s.takeEvent(r.Method, last, body)
 	case strings.HasSuffix(route, "/nodes/"+nodeName+"/status"):
-		return respondWith(s.node), s.patchNode(body)
+		err := s.patchNode(body)
+		return respondWith(s.node), err
 	case strings.Contains(route, "/nodemetrics/") && last == "status":
 		return respondWith(new(metav1.Status)), takeStatus(body, &s.report)
 	case strings.Contains(route, "/nodetopologies/") && last == "status":

@@ -81,9 +81,30 @@ func (n *node) forceDelete(p *pod) {
 // advanceCluster is the kubelet, the controllers and the scheduler. The scheduler is as quick as
 // can be: it binds a pod in the very moment that there is room, before the agent can know.
 func (n *node) advanceCluster() {
+	if n.kubeletWorks() {
+		n.advancePods()
+	}
+	n.pods = slices.DeleteFunc(n.pods, func(p *pod) bool { return p.ended })
+	for _, p := range n.pods {
+		if p.placedAt.IsZero() && n.fits(p) {
+			p.placedAt = time.Now()
+		}
+		if p.boundAt.IsZero() && !p.placedAt.IsZero() && time.Since(p.placedAt) >= p.bindTakes {
+			n.bind(p)
+		}
+	}
+	if time.Since(n.syncedAt) >= syncInterval {
+		n.syncedAt = time.Now()
+		n.syncPods()
+	}
+}
+
+func (n *node) advancePods() {
 	for _, p := range n.pods {
 		switch {
-		case p.boundAt.IsZero():
+		case p.boundAt.IsZero() || p.ended:
+		case !p.exitedAt.IsZero():
+			n.afterExit(p)
 		case p.object.DeletionTimestamp != nil:
 			n.terminate(p)
 		case !p.running:
@@ -94,23 +115,20 @@ func (n *node) advanceCluster() {
 			n.grant(p)
 		}
 	}
-	n.pods = slices.DeleteFunc(n.pods, func(p *pod) bool { return p.ended })
-	for _, p := range n.pods {
-		if p.boundAt.IsZero() && n.fits(p) {
-			p.boundAt = time.Now()
-			n.api.put("pods", p.object)
-			n.kernel.makeCgroup(p.dir)
-		}
-	}
-	if time.Since(n.syncedAt) >= syncInterval {
-		n.syncedAt = time.Now()
-		n.syncPods()
-	}
 }
 
-func (n *node) borrowed() (sum workload.Amount) {
+func (n *node) bind(p *pod) {
+	others := n.borrowed(func(other *pod) time.Time { return other.boundAt })
+	p.boundAt = time.Now()
+	n.api.put("pods", p.object)
+	n.kernel.makeCgroup(p.dir)
+	n.admit(p, others)
+}
+
+// borrowed sums the requests of the pods that have got as far as a moment.
+func (n *node) borrowed(moment func(*pod) time.Time) (sum workload.Amount) {
 	for _, p := range n.pods {
-		if !p.boundAt.IsZero() && !p.removed {
+		if !moment(p).IsZero() && !p.removed && !p.ended {
 			sum = sum.Plus(p.borrows())
 		}
 	}
@@ -118,7 +136,8 @@ func (n *node) borrowed() (sum workload.Amount) {
 }
 
 func (n *node) fits(p *pod) bool {
-	return p.borrows().Less(n.api.offered().Less(n.borrowed())) == workload.Amount{}
+	placed := n.borrowed(func(other *pod) time.Time { return other.placedAt })
+	return p.borrows().Less(n.api.offered().Less(placed)) == workload.Amount{}
 }
 
 func (n *node) startPod(p *pod) {
@@ -214,11 +233,5 @@ func (n *node) terminate(p *pod) {
 	if p.running && time.Since(p.termAt) < p.exitTakes && time.Now().Before(p.object.DeletionTimestamp.Time) {
 		return
 	}
-	n.kernel.tree.Remove(fmt.Sprint("proc/", p.pid))
-	n.kernel.tree.Remove(fmt.Sprint("proc/", p.pid+1))
-	n.kernel.removeCgroup(p.dir)
-	p.running = false
-	p.ended = true
-	p.holds = 0
-	n.api.remove("pods", p.name)
+	n.exit(p, 0)
 }

@@ -22,7 +22,7 @@ func TestAPodAtItsOwnLimitIsNotStarved(t *testing.T) {
 	simulate(t, func(n *node) {
 		n.configure("eviction: {cpu: {starvedFor: 10s}}")
 		n.start()
-		p := n.runPod(podSpec{name: "job", class: api.ClassBatch, requests: "cpu=400m", wantsCPU: 1000})
+		p := n.runPod(podSpec{name: "job", class: api.ClassBatch, requests: "cpu=400m", wantsCPU: 1000, replaced: true})
 		n.annotate(p, api.LimitsKey, "cpu: 50m")
 		n.run(30 * time.Second)
 		n.expectEvicted()

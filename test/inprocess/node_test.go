@@ -36,10 +36,11 @@ const (
 // node is a machine with cgroup v2, and its cluster. Time passes only in run and await.
 type node struct {
 	*testing.T
-	tree   fixture.Tree
-	api    *apiServer
-	kernel *kernel
-	pods   []*pod
+	tree    fixture.Tree
+	api     *apiServer
+	kernel  *kernel
+	kubelet kubelet
+	pods    []*pod
 	// each runs after every tick, for checks that must always hold.
 	each func()
 
@@ -57,7 +58,7 @@ func simulate(t *testing.T, test func(*node)) {
 	synctest.Test(t, func(t *testing.T) {
 		n := &node{T: t, tree: fixture.New(t), api: newAPIServer(), each: func() {}}
 		n.kernel = newKernel(t, n.tree)
-		n.tree.Write("kubelet/cpu_manager_state", `{"policyName":"none"}`)
+		n.installKubelet()
 		defer func() {
 			if n.stopAgent != nil {
 				n.stop()
@@ -87,7 +88,7 @@ func (n *node) options() agent.Options {
 		DriverRoot:      root,
 		CDIDir:          root + "/cdi",
 		DevicePluginDir: root + "/plugins",
-		Host:            metrics.Host{Proc: root + "/proc", Sys: root + "/sys", KubeletDir: root + "/kubelet"},
+		Host:            metrics.Host{Proc: root + "/proc", Sys: root + "/sys", KubeletDir: n.kubelet.dir},
 		Log:             slog.New(slog.DiscardHandler),
 	}
 }

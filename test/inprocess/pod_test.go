@@ -34,6 +34,8 @@ type podSpec struct {
 	// replaced gives it a controller, which makes a new pod as soon as it is deleted.
 	replaced bool
 
+	// bindTakes is how long after the scheduler has chosen the node the pod is bound to it.
+	bindTakes time.Duration
 	// slowStart is how long the kubelet takes between making its cgroup and writing the files.
 	slowStart time.Duration
 	// crun nests its container, and gVisor leaves the container's cgroup empty.
@@ -50,8 +52,9 @@ type pod struct {
 	pid     int
 
 	// Each is zero until it has happened.
-	boundAt, startedAt, termAt, resizeAt time.Time
-	running, ended, removed              bool
+	placedAt, boundAt, startedAt, termAt, exitedAt, resizeAt time.Time
+	running, ended, removed                                  bool
+	exitCode                                                 int32
 
 	counters
 	gets     api.Millicores

@@ -20,7 +20,7 @@ func runCluster(ctx context.Context, dir string) error {
 			return err
 		}
 	}
-	host := node{Driver: "cgroupfs", PodSubnet: "10.79.0.0/23", CNI: s.Tools.CNI, Token: rand.Text()}
+	host := node{Name: "host", Driver: "cgroupfs", PodSubnet: "10.79.0.0/23", CNI: s.Tools.CNI, Token: rand.Text()}
 	if err := host.render(s.outside("")); err != nil {
 		return err
 	}
@@ -65,7 +65,8 @@ func startControlPlane(ctx context.Context) error {
 		"--advertise-address=10.77.0.1",
 		"--service-cluster-ip-range=10.78.0.0/24", "--service-account-issuer=https://kubernetes.default.svc",
 		"--service-account-key-file=signing.key", "--service-account-signing-key-file=signing.key",
-		"--token-auth-file=tokens.csv", "--authorization-mode=RBAC", "--allow-privileged",
+		"--token-auth-file=tokens.csv", "--allow-privileged",
+		"--authorization-mode=Node,RBAC", "--enable-admission-plugins=NodeRestriction",
 		"--kubelet-preferred-address-types=InternalIP",
 		"--audit-policy-file=audit.yaml", "--audit-log-path=/var/log/audit.log",
 		// For examples/default-scheduler.yaml. It is on by itself from 1.36.
@@ -102,7 +103,8 @@ func startHostNode(ctx context.Context) error {
 	if err := await(ctx, "containerd", "ctr", "version"); err != nil {
 		return err
 	}
-	go supervise(ctx, "kubelet", "kubelet", "--config=kubelet.yaml", "--kubeconfig=kubeconfig", "--node-ip=10.77.0.1")
+	go supervise(ctx, "kubelet", "kubelet",
+		"--config=kubelet.yaml", "--kubeconfig=kubelet.kubeconfig", "--node-ip=10.77.0.1")
 	return awaitNode(ctx, "host", "kubelet")
 }
 

@@ -18,6 +18,7 @@ var configFiles embed.FS
 
 // node holds what differs between the two nodes' configuration files.
 type node struct {
+	Name      string
 	Driver    string
 	PodSubnet string
 	CNI       string

@@ -58,7 +58,7 @@ func addVolume(ctx context.Context) error {
 
 func buildGuestDisk(ctx context.Context, s spec, token, disk string) error {
 	root := filepath.Join(s.Dir, "guest")
-	guest := node{Driver: "systemd", PodSubnet: "10.80.0.0/24", CNI: "/usr/local/bin", Token: token}
+	guest := node{Name: "guest", Driver: "systemd", PodSubnet: "10.80.0.0/24", CNI: "/usr/local/bin", Token: token}
 	if err := guest.render(root + labDir); err != nil {
 		return err
 	}

@@ -18,6 +18,8 @@ type image struct {
 	module, ldflags string
 	programs        []string
 	more            []member
+	// released is a folder with the last release's programs. If it is set, they are not built, and the tag says so.
+	released string
 }
 
 func (i image) name() string { return path.Base(i.programs[0]) }
@@ -60,13 +62,29 @@ type imageManifest struct {
 	RepoTags, Layers []string
 }
 
-// build writes lab.local/NAME:dev as an archive that ctr can import.
+func (i image) tag() string {
+	if i.released != "" {
+		return "released"
+	}
+	return "dev"
+}
+
+// program returns the file of one of the image's programs.
+func (i image) program(ctx context.Context, s spec, source string) (string, error) {
+	if i.released != "" {
+		return path.Join(i.released, path.Base(source)), nil
+	}
+	program := s.outside("bin/" + path.Base(source))
+	_, err := inSource(ctx, s, "env", "CGO_ENABLED=0", "go", "build", "-C", i.module,
+		"-ldflags=-s -w "+i.ldflags, "-o", program, source)
+	return program, err
+}
+
+// build writes lab.local/NAME:TAG as an archive that ctr can import.
 func (i image) build(ctx context.Context, s spec) error {
 	members := i.more
 	for _, source := range i.programs {
-		program := s.outside("bin/" + path.Base(source))
-		_, err := inSource(ctx, s, "env", "CGO_ENABLED=0", "go", "build", "-C", i.module,
-			"-ldflags=-s -w "+i.ldflags, "-o", program, source)
+		program, err := i.program(ctx, s, source)
 		if err != nil {
 			return err
 		}
@@ -89,7 +107,7 @@ func (i image) build(ctx context.Context, s spec) error {
 	if err != nil {
 		return err
 	}
-	tag := "lab.local/" + i.name() + ":dev"
+	tag := "lab.local/" + i.name() + ":" + i.tag()
 	manifest, err := json.Marshal([]imageManifest{{"config.json", []string{tag}, []string{"layer.tar"}}})
 	if err != nil {
 		return err
@@ -98,7 +116,7 @@ func (i image) build(ctx context.Context, s spec) error {
 	if err != nil {
 		return err
 	}
-	return os.WriteFile(s.outside("images/"+i.name()+".tar"), whole, 0o644)
+	return os.WriteFile(s.outside("images/"+i.name()+"-"+i.tag()+".tar"), whole, 0o644)
 }
 
 type member struct {

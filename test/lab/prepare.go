@@ -44,6 +44,9 @@ func prepare(ctx context.Context, s *spec) error {
 		}
 	}
 	images := []image{agent, {module: ".", programs: []string{"./test/workload"}}}
+	if released := os.Getenv("HEADROOM_TEST_RELEASED"); released != "" {
+		images = append(images, image{programs: agent.programs, released: released})
+	}
 	if s.Scheduler {
 		images = append(images, image{
 			module:   "scheduler",

@@ -19,7 +19,7 @@ spec:
       openAPIV3Schema:
         description: |-
           HistoryRequest asks a node's agent about one pod of the request's namespace. "headroom explain" makes and deletes
-          one for a caller who may not read all of a node's records.
+          one for a caller who may not read all of a node's records. The agent deletes it after a minute.
         properties:
           apiVersion:
             description: |-

@@ -86,7 +86,9 @@ spec:
             description: TrialStatus is a trial's progress and result.
             properties:
               culprit:
-                description: Culprit is the batch pod that is most to blame, as NAMESPACE/NAME.
+                description: |-
+                  Culprit is the batch pod that is most to blame, as NAMESPACE/NAME. A pod of another namespace has an alias,
+                  here and among the suspects, which "headroom trial" resolves for a caller who may list that pod.
                 type: string
               harm:
                 description: Harm is how much higher the measure is with all batch

@@ -1,10 +1,19 @@
-{{/* Is "true" if the chart installs the admission policies for the borrow label, and otherwise empty. */}}
-{{- define "headroom.borrow.enabled" -}}
-{{- $asked := toString (.Values.borrow).policy }}
+{{/* Is "true" if the cluster is known to serve MutatingAdmissionPolicies, and otherwise empty. */}}
+{{- define "headroom.borrow.served" -}}
 {{- $served := .Capabilities.APIVersions.Has "admissionregistration.k8s.io/v1/MutatingAdmissionPolicy" }}
 {{- /* helm template knows no kinds. Unless it is told a version, Helm 4.2 assumes 1.36.0, which says nothing. */}}
 {{- $recent := semverCompare ">=1.36.1-0" .Capabilities.KubeVersion.Version }}
-{{- if or (eq $asked "true") (and (ne $asked "false") (or $served $recent)) }}true{{ end }}
+{{- if or $served $recent (eq (toString (.Values.borrow).policy) "true") }}true{{ end }}
+{{- end }}
+
+{{/* Is "true" if the chart installs the admission policies for the borrow label, and otherwise empty. */}}
+{{- define "headroom.borrow.enabled" -}}
+{{- if ne (toString (.Values.borrow).policy) "false" }}{{ include "headroom.borrow.served" . }}{{ end }}
+{{- end }}
+
+{{/* Is "true" unless the guard has been turned off. */}}
+{{- define "headroom.borrow.guarded" -}}
+{{- if ne (toString ((.Values.borrow).guard).enabled) "false" }}true{{ end }}
 {{- end }}
 
 {{/* A CEL list of the PriorityClasses that a guarded borrower may have. */}}
@@ -17,36 +26,71 @@
 ["headroom.dev/limits", "headroom.dev/eviction", "headroom.dev/memory-qos", "koordinator.sh/eviction-policy", "koordinator.sh/memoryQOS", "alibabacloud.com/memoryQOS"]
 {{- end }}
 
+{{/* A CEL map from each key that names a class to its name for batch work. */}}
+{{- define "headroom.borrow.batchClasses" -}}
+{"headroom.dev/qos": "batch", "koordinator.sh/qosClass": "be", "alibabacloud.com/qosClass": "be"}
+{{- end }}
+
+{{/* A CEL condition: the pod in "object" requests lent resources. */}}
+{{- define "headroom.borrow.isBorrower" -}}
+(object.spec.?initContainers.orValue([]) + object.spec.containers).exists(container, ["kubernetes.io/batch-cpu", "kubernetes.io/batch-memory"].exists(name, container.?resources.?requests[?name].hasValue()))
+{{- end }}
+
+{{/* A CEL condition: a label asks for lent capacity for the pod in "object". Labelled in internal/borrow says the same. */}}
+{{- define "headroom.borrow.isLabelled" -}}
+object.metadata.?labels[?"headroom.dev/borrow"].or(dyn(namespaceObject).metadata.?labels[?"headroom.dev/borrow"]).orValue("") == "true"
+{{- end }}
+
+{{/* A CEL condition: the pod's Namespace allows borrowing. */}}
+{{- define "headroom.borrow.isAllowed" -}}
+dyn(namespaceObject).metadata.?labels[?"headroom.dev/borrow"].orValue("") in ["true", "allowed"]
+{{- end }}
+
+{{/* Terms of a namespaceSelector. The label has no effect in the namespaces that this one leaves out. */}}
 {{- define "headroom.borrow.namespaces" -}}
 - {key: kubernetes.io/metadata.name, operator: NotIn, values: {{ list "kube-system" .Release.Namespace | toJson }}}
 {{- end }}
 
-{{/* The class is the parameter, so that no pod is given a class that does not exist. */}}
-{{- define "headroom.borrow.parameter" -}}
-paramRef: {name: headroom-borrower, parameterNotFoundAction: Allow}
+{{- define "headroom.borrow.allowingNamespaces" -}}
+- {key: headroom.dev/borrow, operator: In, values: ["true", allowed]}
 {{- end }}
 
-{{/*
-The variables that end in whyNot: why a pod must stay on ordinary capacity, or "" if it may borrow. They need the
-variables pod and namesPriority. WhyNot in internal/borrow says the same.
-*/}}
+{{/* The start of a policy or a binding, up to "spec:". Takes a list of the root, the end of the kind, and the name. */}}
+{{- define "headroom.borrow.mutating" -}}
+apiVersion: admissionregistration.k8s.io/v1
+kind: MutatingAdmission{{ index . 1 }}
+metadata:
+  name: {{ index . 2 }}
+  labels: {{- include "headroom.labels" (index . 0) | nindent 4 }}
+{{- end }}
+
+{{/* The variables that end in whyNot: why a pod must stay on ordinary capacity, or "" if it may borrow. internal/borrow says the same. */}}
 {{- define "headroom.borrow.whyNot" -}}
-- {name: spec, expression: variables.pod.spec}
-- {name: labels, expression: "variables.pod.?metadata.?labels.orValue({})"}
-- {name: annotations, expression: "variables.pod.?metadata.?annotations.orValue({})"}
+- {name: spec, expression: dyn(object).spec}
+- {name: labels, expression: "dyn(object).metadata.?labels.orValue({})"}
+- {name: annotations, expression: "dyn(object).metadata.?annotations.orValue({})"}
+- {name: owners, expression: "dyn(object).metadata.?ownerReferences.orValue([])"}
 - {name: converted, expression: '"headroom.dev/original-requests" in variables.annotations'}
 - {name: containers, expression: "variables.spec.?initContainers.orValue([]) + variables.spec.containers"}
-# A pod that asks to borrow overrides its namespace's default class.
-- name: class
+- {name: isBorrower, expression: {{ include "headroom.borrow.isBorrower" . | squote }}}
+- {name: optsIn, expression: 'variables.labels[?"headroom.dev/borrow"].orValue("") == "true" || variables.isBorrower'}
+# The cluster's default class has been filled in by now. Only managedFields tells it from one that was named.
+- name: namesPriority
   expression: >-
-    variables.annotations[?"headroom.dev/qos"].or(variables.labels[?"headroom.dev/qos"]).orValue(
-      variables.labels[?"headroom.dev/borrow"].orValue("") == "true" ? "batch" :
-      dyn(namespaceObject).metadata.?annotations[?"headroom.dev/qos"]
-        .or(dyn(namespaceObject).metadata.?labels[?"headroom.dev/qos"]).orValue("batch"))
-- name: koordinatorClass
+    has(object.spec.priorityClassName) && (!has(object.metadata.managedFields) ||
+      object.metadata.managedFields.exists(entry, entry.?fieldsV1[?"f:spec"][?"f:priorityClassName"].hasValue()))
+# A pod that asks to borrow, or names a class, overrides its namespace's default class.
+- name: hasOtherClass
   expression: >-
-    [variables.labels[?"koordinator.sh/qosClass"].orValue(""),
-     variables.annotations[?"alibabacloud.com/qosClass"].orValue("")].filter(class, class != "")[?0].orValue("BE")
+    {{ include "headroom.borrow.batchClasses" . }}.exists(key, batch,
+      [variables.annotations, variables.labels].exists(marks, marks[?key].orValue(batch).trim().lowerAscii() != batch)) ||
+    !variables.optsIn && !("headroom.dev/qos" in variables.annotations) && !("headroom.dev/qos" in variables.labels) &&
+    dyn(namespaceObject).metadata.?annotations[?"headroom.dev/qos"]
+      .or(dyn(namespaceObject).metadata.?labels[?"headroom.dev/qos"]).orValue("batch").trim().lowerAscii() != "batch"
+- name: leadsOthers
+  expression: >-
+    {"spark-role": "driver", "ray.io/node-type": "head", "app.kubernetes.io/component": "runner-scale-set-listener"}
+      .exists(key, role, variables.labels[?key].orValue("") == role)
 - {name: requestFields, expression: '["requests.cpu", "requests.memory"]'}
 - name: readsMovedRequests
   expression: >-
@@ -60,12 +104,20 @@ variables pod and namesPriority. WhyNot in internal/borrow says the same.
 - name: whyNot
   expression: >-
     variables.converted ? "" : [
-      variables.pod.?metadata.?ownerReferences.orValue([]).exists(owner, owner.kind == "DaemonSet") ?
+      {{ include "headroom.borrow.isAllowed" . }} ? "" :
+        "its Namespace does not allow borrowing",
+      variables.owners.exists(owner, owner.kind == "DaemonSet") ?
         "it belongs to a DaemonSet" : "",
-      variables.class.trim().lowerAscii() != "batch" || variables.koordinatorClass.trim().upperAscii() != "BE" ?
+      variables.hasOtherClass ?
         "its class is not batch" : "",
+      !variables.optsIn && variables.spec.?restartPolicy.orValue("Always") == "Always" ?
+        "it does not run to completion, so it needs the label itself" : "",
+      !variables.optsIn && variables.leadsOthers ?
+        "other pods depend on it, so it needs the label itself" : "",
       variables.spec.?priorityClassName.orValue("").startsWith("system-") ?
         "its priority is critical" : "",
+      variables.spec.?schedulingGroup.hasValue() ?
+        "it must keep the priority of its PodGroup" : "",
       has(variables.spec.nodeName) ?
         "it names its node, which may have nothing to lend" : "",
       variables.spec.?os.?name.orValue("") == "windows" ||
@@ -75,7 +127,7 @@ variables pod and namesPriority. WhyNot in internal/borrow says the same.
         "it has the annotation headroom.dev/eviction" : "",
       variables.readsMovedRequests ?
         "it reads requests through a Downward API volume, or reads another container's" : "",
-      {{- if ((.Values.borrow).guard).enabled }}
+      {{- if include "headroom.borrow.guarded" . }}
       {{ include "headroom.borrow.guardedAnnotations" . }}.exists(key, key in variables.annotations) ?
         "the guard allows a borrower no annotation that changes its limits" : "",
       variables.namesPriority && !(variables.spec.priorityClassName in {{ include "headroom.borrow.priorityClasses" . }}) ?
@@ -83,10 +135,14 @@ variables pod and namesPriority. WhyNot in internal/borrow says the same.
       has(variables.spec.resources) ?
         "the guard allows a borrower no pod-level resources" : "",
       {{- end }}
-      variables.pod.?metadata.?ownerReferences.orValue([]).exists(owner,
-        params.metadata.?annotations[?("fallback.headroom.dev/" + owner.uid)].hasValue()) ?
+      variables.owners.exists(owner, params.metadata.?annotations[?("fallback.headroom.dev/" + owner.uid)].hasValue()) ?
         "its Job waited longer than headroom.dev/borrow-wait" : "",
       params.metadata.?annotations[?"cleanup.headroom.dev/borrowing-stopped"].hasValue() ?
-        "Headroom is being removed" : ""
+        "Headroom is being removed" : "",
+      {{- if .Values.controller.enabled }}
+      params.metadata.?annotations[?"lending.headroom.dev/off"].hasValue() ?
+        "the configuration lets no node lend" : "",
+      {{- end }}
+      variables.annotations[?"headroom.dev/not-borrowing"].orValue("")
     ].filter(reason, reason != "")[?0].orValue("")
 {{- end }}

@@ -35,7 +35,7 @@
 
 {{/* What headroom-controller runs, as a JSON list. It is not installed if that is empty. */}}
 {{- define "headroom.controllers" -}}
-{{- $on := ternary (list "fallback") list (not (not (.Values.controller).enabled)) }}
+{{- $on := ternary (list "fallback" "lenders") list (not (not (.Values.controller).enabled)) }}
 {{- range include "headroom.scheduler.plugins" . | fromJsonArray }}
 {{- if has . (list "gang" "quota" "pools" "labels") }}
 {{- $on = append $on . }}
@@ -53,6 +53,10 @@
 - {apiGroups: [""], resources: [pods], verbs: [list, watch, patch, delete]}
 - {apiGroups: [scheduling.k8s.io], resources: [priorityclasses], resourceNames: [headroom-borrower], verbs: [list, watch, patch]}
 {{- end }}
+{{- if has "lenders" . }}
+- {apiGroups: [""], resources: [nodes], verbs: [list, watch]}
+- {apiGroups: [scheduling.k8s.io], resources: [priorityclasses], resourceNames: [headroom-borrower], verbs: [list, watch, patch]}
+{{- end }}
 {{- if has "gang" . }}
 - {apiGroups: [scheduling.x-k8s.io], resources: [podgroups], verbs: [list, watch]}
 - {apiGroups: [scheduling.x-k8s.io], resources: [podgroups/status], verbs: [patch]}
@@ -62,7 +66,7 @@
 {{- if has "quota" . }}
 - {apiGroups: [scheduling.x-k8s.io], resources: [elasticquotas], verbs: [list, watch]}
 - {apiGroups: [scheduling.x-k8s.io], resources: [elasticquotas/status], verbs: [patch]}
-- {apiGroups: [""], resources: [pods], verbs: [list, watch]}
+- {apiGroups: [""], resources: [pods, namespaces], verbs: [list, watch]}
 {{- end }}
 {{- if has "pools" . }}
 - {apiGroups: [scheduling.alibabacloud.com], resources: [resourcepolicies], verbs: [list, watch]}

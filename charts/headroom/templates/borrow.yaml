@@ -1,13 +1,11 @@
 {{- if include "headroom.borrow.enabled" . }}
 # Moves a pod's requests onto lent resources: see docs/jobs/borrowing.md. Convert in internal/borrow does the same.
-apiVersion: admissionregistration.k8s.io/v1
-kind: MutatingAdmissionPolicy
-metadata:
-  name: headroom-borrow
-  labels: {{- include "headroom.labels" . | nindent 4 }}
+#
+# Admission has two rounds if anything changes in the first. In that one this policy only marks the pod, so that webhooks
+# and the policies in borrow-obstacles.yaml all see the pod as it was written. It converts the pod in the second.
+{{ include "headroom.borrow.mutating" (list . "Policy" "headroom-borrow") }}
 spec:
   failurePolicy: Ignore
-  # It runs again for the containers that webhooks inject, so a second run must change nothing else.
   reinvocationPolicy: IfNeeded
   paramKind: {apiVersion: scheduling.k8s.io/v1, kind: PriorityClass}
   matchConstraints:
@@ -19,13 +17,16 @@ spec:
     - name: is-not-a-mirror-pod
       expression: '!object.metadata.?annotations[?"kubernetes.io/config.mirror"].hasValue()'
   variables:
-    - {name: pod, expression: object}
-    # The cluster's default class has been filled in by now. Only managedFields tells it from one that was named.
-    - name: namesPriority
-      expression: >-
-        has(object.spec.priorityClassName) && (!has(object.metadata.managedFields) ||
-          object.metadata.managedFields.exists(entry, entry.?fieldsV1[?"f:spec"][?"f:priorityClassName"].hasValue()))
     {{- include "headroom.borrow.whyNot" . | nindent 4 }}
+    - {name: labelled, expression: {{ include "headroom.borrow.isLabelled" . | squote }}}
+    - {name: marked, expression: '"admission.headroom.dev/first-round" in variables.annotations'}
+    # JobSet's label stands for the mark of borrow-retries.yaml on a Job that is older than its namespace's label.
+    - name: retriesFree
+      expression: >-
+        (variables.converted || variables.isBorrower) &&
+        "batch.kubernetes.io/job-tracking" in object.metadata.?finalizers.orValue([]) &&
+        variables.labels[?"job.headroom.dev/retries"].orValue("") != "own" &&
+        !("jobset.sigs.k8s.io/jobset-name" in variables.labels)
 
     - {name: lendable, expression: '["cpu", "memory"]'}
     # Lent CPU counts millicores, and lent memory bytes.
@@ -74,8 +75,7 @@ spec:
       expression: >-
         variables.containers.transformList(i, container, !container.?resources.?requests.hasValue(),
           variables.paths[i] + "/resources/requests") +
-        (size(variables.podRequests) > 0 && !has(variables.spec.resources.requests) ? ["/spec/resources/requests"] : []) +
-        (has(object.metadata.labels) ? [] : ["/metadata/labels"])
+        (size(variables.podRequests) > 0 && !has(variables.spec.resources.requests) ? ["/spec/resources/requests"] : [])
     - name: lentRequests
       expression: >-
         variables.paths.transformList(i, path, variables.lendable.map(name,
@@ -100,15 +100,20 @@ spec:
               .map(divisor, [string(variables.paths[i]) + "/env/" + string(j),
                 string((int(variables.units[i][name]) + divisor - 1) / divisor)])))).flatten(3)
   mutations:
-    # There is one patch, so that an error leaves the pod as it was.
+    # The conversion is one patch, so that an error leaves the pod as it was.
     - patchType: JSONPatch
       jsonPatch:
         expression: >-
+          !variables.labelled ? [] :
           (has(object.metadata.annotations) ? [] : [JSONPatch{op: "add", path: "/metadata/annotations", value: {}}]) +
+          (variables.marked ? [JSONPatch{op: "remove", path: "/metadata/annotations/admission.headroom.dev~1first-round"}] : []) +
           (variables.whyNot != "" ?
             [JSONPatch{op: "add", path: "/metadata/annotations/headroom.dev~1not-borrowing", value: variables.whyNot}] :
+          !variables.marked && !variables.converted ?
+            [JSONPatch{op: "add", path: "/metadata/annotations/admission.headroom.dev~1first-round", value: "done"}] :
             [JSONPatch{op: "add", path: "/metadata/annotations/headroom.dev~1original-requests",
               value: variables.originals.join(",")}] +
+            (has(object.metadata.labels) ? [] : [JSONPatch{op: "add", path: "/metadata/labels", value: {}}]) +
             variables.missingMaps.map(path, JSONPatch{op: "add", path: path, value: {}}) +
             variables.lentRequests.map(pair, JSONPatch{op: "add", path: dyn(pair)[0], value: dyn(pair)[1]}) +
             variables.zeroedRequests.map(path, JSONPatch{op: "add", path: path, value: "0"}) +
@@ -120,33 +125,38 @@ spec:
               JSONPatch{op: "add", path: "/spec/priorityClassName", value: params.metadata.name},
               JSONPatch{op: "add", path: "/spec/priority", value: params.value},
               JSONPatch{op: "add", path: "/spec/preemptionPolicy", value: params.preemptionPolicy}]))
+    # A Job counts only the pods that have its finalizer. borrow-retries.yaml gives it back when the pod ends by itself.
+    # A pod that borrows nothing can be evicted too, so the conversion counts as much as the request.
+    - patchType: JSONPatch
+      jsonPatch:
+        expression: >-
+          !variables.retriesFree ? [] : [
+            JSONPatch{op: "add", path: "/metadata/labels/job.headroom.dev~1retries", value: "free"},
+            JSONPatch{op: "add", path: "/metadata/labels/headroom.dev~1qos",
+              value: variables.labels[?"headroom.dev/qos"].orValue("batch")},
+            JSONPatch{op: "add", path: "/metadata/finalizers",
+              value: object.metadata.finalizers.filter(name, name != "batch.kubernetes.io/job-tracking")}]
 ---
-# The selectors keep the policy from costing other pods anything.
-apiVersion: admissionregistration.k8s.io/v1
-kind: MutatingAdmissionPolicyBinding
-metadata:
-  name: headroom-borrow-by-pod
-  labels: {{- include "headroom.labels" . | nindent 4 }}
+# The selectors keep the policy from costing other pods anything. The class is the parameter, so that no pod is given a
+# class that does not exist.
+{{ include "headroom.borrow.mutating" (list . "PolicyBinding" "headroom-borrow-by-namespace") }}
 spec:
   policyName: headroom-borrow
-  {{- include "headroom.borrow.parameter" . | nindent 2 }}
-  matchResources:
-    objectSelector:
-      matchLabels: {headroom.dev/borrow: "true"}
----
-apiVersion: admissionregistration.k8s.io/v1
-kind: MutatingAdmissionPolicyBinding
-metadata:
-  name: headroom-borrow-by-namespace
-  labels: {{- include "headroom.labels" . | nindent 4 }}
-spec:
-  policyName: headroom-borrow
-  {{- include "headroom.borrow.parameter" . | nindent 2 }}
+  paramRef: {name: headroom-borrower, parameterNotFoundAction: Allow}
   matchResources:
     namespaceSelector:
-      matchLabels: {headroom.dev/borrow: "true"}
+      matchExpressions: {{- include "headroom.borrow.allowingNamespaces" . | nindent 8 }}
+---
+# These pods are only told why they do not borrow.
+{{ include "headroom.borrow.mutating" (list . "PolicyBinding" "headroom-borrow-by-pod") }}
+spec:
+  policyName: headroom-borrow
+  paramRef: {name: headroom-borrower, parameterNotFoundAction: Allow}
+  matchResources:
+    namespaceSelector:
+      matchExpressions: [{key: headroom.dev/borrow, operator: NotIn, values: ["true", allowed]}]
     objectSelector:
-      matchExpressions: [{key: headroom.dev/borrow, operator: DoesNotExist}]
+      matchLabels: {headroom.dev/borrow: "true"}
 {{- else }}
 # The label headroom.dev/borrow needs Kubernetes 1.36, so its admission policy is left out. If your cluster has that
 # version, pass it to helm template with --kube-version, or set borrow.policy=true. If not, use headroom convert.

@@ -1,12 +1,10 @@
 {{- $controllers := include "headroom.controllers" . | fromJsonArray }}
 {{- if $controllers }}
 {{- $self := dict "root" . "name" "controller" }}
-{{- /* A release that keeps the values of an older chart may have none for it. */}}
-{{- $values := merge (deepCopy (.Values.controller | default dict)) (dict "resources" dict) }}
-{{- $replicas := ternary $values.replicas 1 (hasKey $values "replicas") }}
+{{- $values := .Values.controller }}
 {{- $placed := $values }}
-{{- if not (or $values.enabled $values.nodeSelector $values.tolerations $values.priorityClassName) }}
-{{- /* It runs only for the scheduler's plugins, so it goes where the scheduler can. */}}
+{{- if and (.Values.scheduler).enabled (not (or $values.nodeSelector $values.tolerations $values.priorityClassName)) }}
+{{- /* The scheduler's plugins need it, so it goes where the scheduler can. */}}
 {{- $placed = .Values.scheduler }}
 {{- end }}
 apiVersion: v1
@@ -22,7 +20,7 @@ apiVersion: apps/v1
 kind: Deployment
 metadata: {{- include "headroom.central.metadata" $self | nindent 2 }}
 spec:
-  replicas: {{ $replicas }}
+  replicas: {{ $values.replicas }}
   minReadySeconds: 5
   selector:
     matchLabels:
@@ -51,7 +49,7 @@ spec:
             {{- end }}
           ports:
             - {name: metrics, containerPort: 9756}
-          resources: {{- toYaml $values.resources | nindent 12 }}
+          resources: {{- toYaml ($values.resources | default dict) | nindent 12 }}
           securityContext:
             allowPrivilegeEscalation: false
             readOnlyRootFilesystem: true
@@ -67,7 +65,7 @@ apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata: {{- include "headroom.central.metadata" $self | nindent 2 }}
 rules: {{- include "headroom.central.ownRules" $self | nindent 2 }}
-  {{- if has "labels" $controllers }}
+  {{- if or (has "lenders" $controllers) (has "labels" $controllers) }}
   - {apiGroups: [""], resources: [configmaps], resourceNames: [headroom-config], verbs: [list, watch]}
   {{- end }}
 ---

@@ -1,4 +1,4 @@
-{{- if ((.Values.borrow).guard).enabled }}
+{{- if include "headroom.borrow.guarded" . }}
 # Holds the pods on lent capacity to what they borrowed: see docs/jobs/budgets.md.
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
@@ -13,40 +13,47 @@ spec:
       - {apiGroups: [""], apiVersions: [v1], operations: [CREATE, UPDATE], resources: [pods, pods/status, pods/resize]}
   matchConditions:
     - name: is-a-borrower
-      expression: >-
-        (object.spec.?initContainers.orValue([]) + object.spec.containers).exists(container,
-          container.?resources.?requests[?"kubernetes.io/batch-cpu"].hasValue() ||
-          container.?resources.?requests[?"kubernetes.io/batch-memory"].hasValue())
+      expression: {{ include "headroom.borrow.isBorrower" . | squote }}
   variables:
     - {name: isNew, expression: request.operation == "CREATE"}
     - {name: containers, expression: "dyn(object).spec.?initContainers.orValue([]) + dyn(object).spec.containers"}
     - {name: oldContainers, expression: "dyn(oldObject).spec.?initContainers.orValue([]) + dyn(oldObject).spec.containers"}
     # Only what this request changes is judged, so that a pod from before the guard can still be updated.
-    - name: annotations
+    - {name: newAnnotations, expression: "dyn(object).metadata.?annotations.orValue({})"}
+    - {name: oldAnnotations, expression: "variables.isNew ? {} : dyn(oldObject).metadata.?annotations.orValue({})"}
+    - {name: newLabels, expression: "dyn(object).metadata.?labels.orValue({})"}
+    - {name: oldLabels, expression: "variables.isNew ? {} : dyn(oldObject).metadata.?labels.orValue({})"}
+    # Removing one counts too, since an operator may have used it to hold the pod down.
+    - name: changedAnnotations
       expression: >-
-        object.metadata.?annotations.orValue({}).filter(key,
-          variables.isNew || oldObject.metadata.?annotations[?key] != object.metadata.annotations[?key])
-    - name: labels
-      expression: >-
-        object.metadata.?labels.orValue({}).filter(key,
-          variables.isNew || oldObject.metadata.?labels[?key] != object.metadata.labels[?key])
-    - name: batchClasses
-      expression: '{"headroom.dev/qos": "batch", "koordinator.sh/qosClass": "be", "alibabacloud.com/qosClass": "be"}'
+        {{ include "headroom.borrow.guardedAnnotations" . }}
+          .filter(key, variables.newAnnotations[?key] != variables.oldAnnotations[?key])
     # Whoever may change the configuration could turn any limit off.
     - name: isOperator
       expression: >-
         authorizer.group("").resource("configmaps").namespace({{ .Release.Namespace | quote }})
           .name("headroom-config").check("update").allowed()
+    # No such resource exists. It only names the right that the role headroom-resize grants.
+    - name: mayResize
+      expression: >-
+        authorizer.group("headroom.dev").resource("limits").namespace(request.namespace).check("update").allowed() ||
+        variables.isOperator
   validations:
     - expression: >-
-        !variables.annotations.exists(key, key in {{ include "headroom.borrow.guardedAnnotations" . }}) ||
-        variables.isOperator
-      message: a pod on lent capacity may not change its limits, its eviction or its memory QoS by annotation
+        !variables.isNew || {{ include "headroom.borrow.isAllowed" . }}
+      messageExpression: >-
+        "the namespace " + request.namespace + " does not allow pods on lent capacity: it needs the label headroom.dev/borrow=allowed"
+      reason: Forbidden
+    - expression: '!("headroom.dev/limits" in variables.changedAnnotations) || variables.mayResize'
+      message: a pod on lent capacity may not change its limits without the role headroom-resize
+      reason: Forbidden
+    - expression: 'variables.changedAnnotations.all(key, key == "headroom.dev/limits") || variables.isOperator'
+      message: a pod on lent capacity may not change its eviction or its memory QoS by annotation
       reason: Forbidden
     - expression: >-
-        variables.batchClasses.all(key,
-          (!(key in variables.annotations) || object.metadata.annotations[key].lowerAscii() == variables.batchClasses[key]) &&
-          (!(key in variables.labels) || object.metadata.labels[key].lowerAscii() == variables.batchClasses[key])) ||
+        {{ include "headroom.borrow.batchClasses" . }}.all(key, batch,
+          [[variables.newAnnotations, variables.oldAnnotations], [variables.newLabels, variables.oldLabels]].all(marks,
+            marks[0][?key] == marks[1][?key] || marks[0][?key].orValue(batch).trim().lowerAscii() == batch)) ||
         variables.isOperator
       message: a pod on lent capacity must stay in the class batch
       reason: Forbidden
@@ -55,8 +62,8 @@ spec:
         variables.containers.all(container, variables.oldContainers.all(old, old.name != container.name ||
           old.?resources.?limits.orValue({}).all(name, container.?resources.?limits[?name].hasValue() &&
             !quantity(container.resources.limits[name]).isGreaterThan(quantity(old.resources.limits[name]))))) ||
-        variables.isOperator
-      message: a pod on lent capacity may not raise its limits
+        variables.mayResize
+      message: a pod on lent capacity may not raise its limits without the role headroom-resize
       reason: Forbidden
     # These three make a ResourceQuota on the class count all that is borrowed.
     - expression: >-

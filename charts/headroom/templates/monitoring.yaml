@@ -8,7 +8,47 @@ labels:
   {{- end }}
 {{- end }}
 
+{{- /* For a Prometheus that is set up by hand too, so it is there whatever the values. */}}
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: headroom-pod-metrics
+  labels: {{- include "headroom.labels" . | nindent 4 }}
+rules:
+  # Only the agents ask for this right. The API server has no such subresource.
+  - apiGroups: [headroom.dev]
+    resources: [nodemetrics/pods]
+    verbs: [get]
 {{- if ($monitoring.podMonitor).enabled }}
+---
+# A PodMonitor can take a token only from a Secret. It goes to every node in plain text, so it has no other right.
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: headroom-pod-metrics
+  namespace: {{ .Release.Namespace }}
+  labels: {{- include "headroom.labels" . | nindent 4 }}
+automountServiceAccountToken: false
+---
+apiVersion: v1
+kind: Secret
+type: kubernetes.io/service-account-token
+metadata:
+  name: headroom-pod-metrics
+  namespace: {{ .Release.Namespace }}
+  labels: {{- include "headroom.labels" . | nindent 4 }}
+  annotations:
+    kubernetes.io/service-account.name: headroom-pod-metrics
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: headroom-pod-metrics
+  labels: {{- include "headroom.labels" . | nindent 4 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: headroom-pod-metrics}
+subjects:
+  - {kind: ServiceAccount, name: headroom-pod-metrics, namespace: {{ .Release.Namespace | quote }}}
+---
 apiVersion: monitoring.coreos.com/v1
 kind: PodMonitor
 metadata:
@@ -20,6 +60,8 @@ spec:
       app.kubernetes.io/name: headroom-agent
   podMetricsEndpoints:
     - port: metrics
+      authorization:
+        credentials: {name: headroom-pod-metrics, key: token}
       # The rules and the dashboard go by these two labels.
       relabelings:
         - {action: replace, targetLabel: job, replacement: headroom-agent}

@@ -12,11 +12,11 @@ rules:
     resources: [nodes, namespaces, pods, events, limitranges]
     verbs: [get, list]
   - apiGroups: [apps]
-    resources: [daemonsets, deployments]
+    resources: [daemonsets, deployments, statefulsets]
     verbs: [get, list]
   - apiGroups: [batch]
-    resources: [jobs]
-    verbs: [get]
+    resources: [jobs, cronjobs]
+    verbs: [get, list]
   - apiGroups: [autoscaling]
     resources: [horizontalpodautoscalers]
     verbs: [list]
@@ -58,6 +58,9 @@ rules:
   - apiGroups: [""]
     resources: [pods, events]
     verbs: [get, list]
+  - apiGroups: [batch]
+    resources: [jobs]
+    verbs: [get]
   - apiGroups: [headroom.dev]
     resources: [historyrequests]
     verbs: [create, get, delete]
@@ -75,3 +78,17 @@ rules:
   - apiGroups: [headroom.dev]
     resources: [trials]
     verbs: [create, get, list, delete]
+---
+# The guard lets no other tenant change the limits of a pod on lent capacity.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: headroom-resize
+  labels: {{- include "headroom.labels" . | nindent 4 }}
+rules:
+  - apiGroups: [""]
+    resources: [pods, pods/resize]
+    verbs: [get, update]
+  - apiGroups: [headroom.dev]
+    resources: [limits]
+    verbs: [update]

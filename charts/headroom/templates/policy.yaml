@@ -11,9 +11,11 @@ spec:
     resourceRules:
       - {apiGroups: [headroom.dev], apiVersions: ["*"], operations: [CREATE, UPDATE, DELETE], resources: [nodemetrics, nodemetrics/status, nodetopologies, nodetopologies/status]}
       - {apiGroups: [headroom.dev], apiVersions: ["*"], operations: [UPDATE], resources: [trials/status, historyrequests/status]}
+      - {apiGroups: [headroom.dev], apiVersions: ["*"], operations: [DELETE], resources: [historyrequests]}
       - {apiGroups: [topology.node.k8s.io], apiVersions: ["*"], operations: [CREATE, UPDATE, DELETE], resources: [noderesourcetopologies]}
       - {apiGroups: [""], apiVersions: [v1], operations: [UPDATE], resources: [nodes/status]}
       - {apiGroups: [""], apiVersions: [v1], operations: [CREATE, UPDATE], resources: [events]}
+      - {apiGroups: [rbac.authorization.k8s.io], apiVersions: [v1], operations: [UPDATE], resources: [clusterroles]}
   matchConditions:
     - name: is-an-agent
       expression: request.userInfo.username == "system:serviceaccount:{{ .Release.Namespace }}:headroom-agent"
@@ -22,21 +24,45 @@ spec:
       expression: request.userInfo.?extra[?"authentication.kubernetes.io/node-name"][?0].orValue("")
     - name: versions
       expression: "[dyn(object), dyn(oldObject)].filter(o, o != null)"
-    # The two versions of a Node, each way round, so that what is removed counts as well as what is added.
+    - name: resource
+      expression: request.resource.resource
+    # The two versions of an object, each way round, so that what is removed counts as well as what is added.
     - name: pairs
-      expression: 'request.resource.resource == "nodes" ? [[dyn(object), dyn(oldObject)], [dyn(oldObject), dyn(object)]] : []'
+      expression: "[[dyn(object), dyn(oldObject)], [dyn(oldObject), dyn(object)]]"
   validations:
     - expression: variables.node != ""
       message: an agent's token must be bound to a pod on a node
       reason: Forbidden
     - expression: >-
-        variables.versions.all(o, variables.node == (
-          request.resource.resource == "events" ? o.?source.?host.orValue("") :
-          request.resource.resource in ["trials", "historyrequests"] ? o.spec.nodeName : o.metadata.name))
+        variables.resource == "clusterroles" || variables.versions.all(o, variables.node == (
+          variables.resource == "events" ? o.?source.?host.orValue("") :
+          variables.resource in ["trials", "historyrequests"] ? o.spec.nodeName : o.metadata.name))
       messageExpression: '"the agent on " + variables.node + " may write only its own node''s objects"'
       reason: Forbidden
+    # An Event does not say where its pod runs, so any pod passes.
     - expression: >-
-        variables.pairs.all(p,
+        variables.resource != "events" || variables.versions.all(o,
+          o.?source.?component.orValue("") == "headroom-agent" &&
+          o.?reportingComponent.orValue("") in ["", "headroom-agent"] &&
+          o.?reportingInstance.orValue("") in ["", variables.node] &&
+          [[o.involvedObject.?kind.orValue(""), o.involvedObject.?name.orValue("")]].all(about,
+            about[0] == "Pod" || about in [["Node", variables.node], ["ConfigMap", "headroom-config"]]))
+      message: an agent may write only its own Events, about a pod, its Node or its ConfigMap
+      reason: Forbidden
+    - expression: >-
+        variables.resource != "clusterroles" ||
+        "headroom.dev/withdrawn" in object.metadata.?labels.orValue({}) && variables.pairs.all(p,
+          p[0].?rules == p[1].?rules &&
+          p[0].?aggregationRule == p[1].?aggregationRule &&
+          p[0].metadata.?annotations == p[1].metadata.?annotations &&
+          p[0].metadata.?finalizers == p[1].metadata.?finalizers &&
+          p[0].metadata.?ownerReferences == p[1].metadata.?ownerReferences &&
+          p[0].metadata.labels.all(key,
+            key == "headroom.dev/withdrawn" || p[0].metadata.labels[?key] == p[1].metadata.labels[?key]))
+      message: an agent may only add the label headroom.dev/withdrawn to its role
+      reason: Forbidden
+    - expression: >-
+        variables.resource != "nodes" || variables.pairs.all(p,
           p[0].?spec == p[1].?spec &&
           p[0].metadata.?labels == p[1].metadata.?labels &&
           p[0].metadata.?annotations == p[1].metadata.?annotations &&

@@ -1,4 +1,13 @@
 {{- $cleanup := .Values.cleanup | default dict }}
+{{- /* Server-side apply would stop halfway at the cleanup's changes, and client-side apply would leave the agents stopped. */}}
+{{- $agents := lookup "apps/v1" "DaemonSet" .Release.Namespace "headroom-agent" }}
+{{- if hasKey (dig "spec" "template" "spec" "nodeSelector" dict $agents) "cleanup.headroom.dev/agents-stopped" }}
+{{- fail (printf `headroom cleanup has stopped the agents. Nothing was changed. Finish with helm uninstall, or first start Headroom again:
+kubectl -n %s patch daemonset headroom-agent -p '{"spec":{"template":{"spec":{"nodeSelector":{"cleanup.headroom.dev/agents-stopped":null}}}}}'
+kubectl annotate priorityclass headroom-borrower cleanup.headroom.dev/borrowing-stopped-
+If the cleanup has stopped the scheduler or the controller, scale that Deployment back too` .Release.Namespace) }}
+{{- end }}
+
 {{- /* These exist only during helm uninstall, so their rights do not stand idle. */}}
 {{- define "headroom.uninstall.metadata" -}}
 name: headroom-uninstall
@@ -30,6 +39,7 @@ rules:
   - {apiGroups: [""], resources: [nodes, pods], verbs: [get, list, patch]}
   - {apiGroups: [""], resources: [nodes/status], verbs: [patch]}
   - {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
+  - {apiGroups: [batch], resources: [jobs], verbs: [get]}
   - {apiGroups: [scheduling.k8s.io], resources: [priorityclasses], resourceNames: [headroom-borrower], verbs: [patch]}
   - {apiGroups: [headroom.dev], resources: [nodemetrics], verbs: [list]}
   - {apiGroups: [topology.node.k8s.io], resources: [noderesourcetopologies], verbs: [list, delete]}
@@ -93,6 +103,9 @@ spec:
             - --headroom-namespace={{ .Release.Namespace }}
             - --helm-release={{ .Release.Name }}
             - --timeout={{ $cleanup.timeout | default "4m" }}
+            {{- if $cleanup.force }}
+            - --force
+            {{- end }}
           securityContext:
             allowPrivilegeEscalation: false
             readOnlyRootFilesystem: true

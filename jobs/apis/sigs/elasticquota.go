@@ -27,9 +27,9 @@ type ElasticQuota struct {
 // ElasticQuotaSpec is a team's guarantee and its limit.
 type ElasticQuotaSpec struct {
 	// What the team can take back from borrowers.
-	Min corev1.ResourceList `json:"min"`
+	Min Resources `json:"min"`
 	// What the team cannot pass, with all that it borrows.
-	Max corev1.ResourceList `json:"max"`
+	Max Resources `json:"max"`
 }
 
 // ElasticQuotaStatus is a team's current use.

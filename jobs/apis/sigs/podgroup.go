@@ -2,11 +2,13 @@ package sigs
 
 import (
 	"encoding/json"
+	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/headroom-dev/headroom/internal/quantity"
 	"github.com/headroom-dev/headroom/jobs/apis"
 )
 
@@ -46,14 +48,13 @@ type PodGroupSpec struct {
 type Resources map[corev1.ResourceName]resource.Quantity
 
 // UnmarshalJSON leaves out what is no quantity, so that nothing which another project's CRD admits can make the object
-// invalid.
+// invalid, or take long to read.
 func (r *Resources) UnmarshalJSON(data []byte) error {
 	var texts map[corev1.ResourceName]json.RawMessage
 	_ = json.Unmarshal(data, &texts)
 	*r = Resources{}
 	for name, text := range texts {
-		var amount resource.Quantity
-		if amount.UnmarshalJSON(text) == nil {
+		if amount, err := quantity.Parse(strings.Trim(string(text), `" `)); err == nil {
 			(*r)[name] = amount
 		}
 	}

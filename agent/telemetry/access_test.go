@@ -1,0 +1,150 @@
+package telemetry
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+	"net/http"
+	"net/http/httptest"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/headroom-dev/headroom/agent/report"
+	"github.com/headroom-dev/headroom/api"
+	"github.com/headroom-dev/headroom/metrics"
+	"github.com/headroom-dev/headroom/plan"
+	"github.com/headroom-dev/headroom/qos"
+	"github.com/headroom-dev/headroom/workload"
+)
+
+// port is an agent's handler, with one busy pod and an API server that knows the token "reader".
+type port struct {
+	*testing.T
+	handler       http.Handler
+	reviews       atomic.Int32
+	away, revoked bool
+}
+
+func onPort(t *testing.T, test func(*port)) {
+	synctest.Test(t, func(t *testing.T) {
+		pod := metrics.PodSample{Pod: &workload.Pod{Owner: workload.Owner{UID: "uid-of-ledger"}}}
+		pod.CPU = metrics.Maybe[api.Millicores]{Value: 100, OK: true}
+		pod.NetworkUse[plan.Outbound] = metrics.Maybe[plan.Rate]{Value: 1000, OK: true}
+		snapshot := &metrics.Snapshot{Pods: []metrics.PodSample{pod}}
+		latest := &report.Report{Snapshots: []*metrics.Snapshot{snapshot}, Decision: new(qos.Decision)}
+		p := &port{T: t}
+		p.handler = New(func() *report.Report { return latest }).Handler(p.review, slog.New(slog.DiscardHandler))
+		test(p)
+	})
+}
+
+func (p *port) review(ctx context.Context, token string) (bool, error) {
+	p.reviews.Add(1)
+	if p.away {
+		<-ctx.Done()
+		return false, ctx.Err()
+	}
+	time.Sleep(time.Millisecond)
+	return token == "reader" && !p.revoked, nil
+}
+
+func (p *port) scrape(from, authorization string) string {
+	request := httptest.NewRequestWithContext(p.Context(), http.MethodGet, "/metrics", nil)
+	request.RemoteAddr = from + ":4000"
+	request.Header.Set("Authorization", authorization)
+	response := httptest.NewRecorder()
+	p.handler.ServeHTTP(response, request)
+	return response.Body.String()
+}
+
+func (p *port) expect(authorization string, want access) {
+	p.Helper()
+	text := p.scrape("prometheus", authorization)
+	told := strings.Contains(text, fmt.Sprintf("headroom_scrape_access{state=%q} 1", want))
+	hasNode := strings.Contains(text, "headroom_service_pods 1")
+	hasPod := strings.Contains(text, "uid-of-ledger")
+	if !told || !hasNode || hasPod != (want == granted) {
+		p.Errorf("%q: told %s: %t, the node's series: %t, the pod's: %t", authorization, want, told, hasNode, hasPod)
+	}
+}
+
+func (p *port) expectReviews(most int32) {
+	p.Helper()
+	if n := p.reviews.Swap(0); n > most {
+		p.Errorf("%d reviews, and at most %d are due", n, most)
+	}
+}
+
+func TestSeriesAboutPodsTakeARight(t *testing.T) {
+	onPort(t, func(p *port) {
+		for _, authorization := range []string{"", "Bearer", "Bearer  ", "Basic reader", "reader"} {
+			p.expect(authorization, anonymous)
+		}
+		p.expectReviews(0)
+		p.expect("Bearer reader", granted)
+		p.expect("bearer reader", granted)
+		p.expect("Bearer tenant", refused)
+		p.expect("Bearer tenant", refused)
+		p.expect("", anonymous)
+		p.expectReviews(2)
+
+		p.revoked = true
+		time.Sleep(grantedFor)
+		p.expect("Bearer reader", refused)
+	})
+}
+
+func TestScrapesAtOneMomentShareAReview(t *testing.T) {
+	onPort(t, func(p *port) {
+		var scraping sync.WaitGroup
+		for range 3 {
+			scraping.Go(func() { p.expect("Bearer reader", granted) })
+		}
+		scraping.Wait()
+		p.expectReviews(1)
+	})
+}
+
+func TestTheNodesSeriesOutlastTheAPIServer(t *testing.T) {
+	onPort(t, func(p *port) {
+		p.expect("Bearer reader", granted)
+		p.away = true
+		time.Sleep(grantedFor)
+		started := time.Now()
+		p.expect("Bearer reader", unchecked)
+		p.expect("Bearer reader", unchecked)
+		if waited := time.Since(started); waited > reviewTimeout {
+			p.Errorf("two scrapes took %v", waited)
+		}
+		p.away = false
+		time.Sleep(refusedFor)
+		p.expect("Bearer reader", granted)
+	})
+}
+
+func TestManyTokensReachNeitherTheAPIServerNorPrometheus(t *testing.T) {
+	const span = 2 * grantedFor
+	send := func(p *port, addresses int) {
+		for i := range int(span / (2 * time.Second)) {
+			p.scrape(fmt.Sprint("pod-", i%addresses), fmt.Sprint("Bearer ", time.Now().UnixNano()))
+			time.Sleep(2 * time.Second)
+		}
+	}
+	onPort(t, func(p *port) {
+		send(p, 1)
+		p.expectReviews(addressReviews + int32(span/addressReviewEvery))
+		p.expect("Bearer reader", granted)
+		p.expectReviews(1)
+
+		send(p, 1000)
+		p.expectReviews(nodeReviews + int32(span/nodeReviewEvery))
+		// This takes the node's last review, if one is left.
+		p.scrape("other", "Bearer other")
+		p.expect("Bearer new", unchecked)
+		p.expect("Bearer reader", granted)
+	})
+}
