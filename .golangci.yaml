@@ -111,7 +111,7 @@ linters:
           list-mode: lax
           allow:
             - github.com/headroom-dev/headroom/qos/policy
-            - github.com/headroom-dev/headroom/qos/cpualloc
+            - github.com/headroom-dev/headroom/internal/cpualloc
             - github.com/headroom-dev/headroom/qos/iobudget
           deny:
             - {pkg: github.com/headroom-dev/headroom/qos, desc: what a policy needs from another is a named input}

@@ -26,10 +26,10 @@ import (
 	"github.com/headroom-dev/headroom/agent/state"
 	"github.com/headroom-dev/headroom/agent/telemetry"
 	"github.com/headroom-dev/headroom/internal/mailbox"
+	"github.com/headroom-dev/headroom/internal/workload"
 	"github.com/headroom-dev/headroom/metrics"
 	"github.com/headroom-dev/headroom/qos"
 	"github.com/headroom-dev/headroom/qos/pinning"
-	"github.com/headroom-dev/headroom/workload"
 )
 
 // shutdownWait is how long a stopping agent waits for the kernel to finish a write.

@@ -17,16 +17,16 @@ import (
 	"github.com/headroom-dev/headroom/agent/kube"
 	"github.com/headroom-dev/headroom/agent/network"
 	"github.com/headroom-dev/headroom/agent/state"
-	"github.com/headroom-dev/headroom/cgroup"
-	"github.com/headroom-dev/headroom/decisions"
 	"github.com/headroom-dev/headroom/enforce"
 	"github.com/headroom-dev/headroom/gpu"
+	"github.com/headroom-dev/headroom/internal/cgroup"
+	"github.com/headroom-dev/headroom/internal/decisions"
 	"github.com/headroom-dev/headroom/internal/pause"
+	"github.com/headroom-dev/headroom/internal/plan"
+	"github.com/headroom-dev/headroom/internal/workload"
 	"github.com/headroom-dev/headroom/metrics"
-	"github.com/headroom-dev/headroom/plan"
 	"github.com/headroom-dev/headroom/qos"
 	"github.com/headroom-dev/headroom/resctrl"
-	"github.com/headroom-dev/headroom/workload"
 )
 
 // cleanupTimeout bounds the wait for writes that the kernel is slow to finish.

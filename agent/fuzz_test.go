@@ -14,15 +14,15 @@ import (
 	"github.com/headroom-dev/headroom/agent/config"
 	"github.com/headroom-dev/headroom/agent/state"
 	"github.com/headroom-dev/headroom/api"
-	"github.com/headroom-dev/headroom/cgroup"
-	"github.com/headroom-dev/headroom/health"
+	"github.com/headroom-dev/headroom/internal/cgroup"
+	"github.com/headroom-dev/headroom/internal/cpualloc"
+	"github.com/headroom-dev/headroom/internal/plan"
+	"github.com/headroom-dev/headroom/internal/workload"
 	"github.com/headroom-dev/headroom/metrics"
-	"github.com/headroom-dev/headroom/plan"
+	"github.com/headroom-dev/headroom/metrics/health"
 	"github.com/headroom-dev/headroom/qos"
-	"github.com/headroom-dev/headroom/qos/cpualloc"
 	"github.com/headroom-dev/headroom/test/fixture"
 	"github.com/headroom-dev/headroom/topology"
-	"github.com/headroom-dev/headroom/workload"
 )
 
 // Whatever is in the state folder, an agent starts, writes no file outside the cgroups, and leaves

@@ -7,11 +7,11 @@ import (
 	"github.com/headroom-dev/headroom/agent/report"
 	"github.com/headroom-dev/headroom/agent/state"
 	"github.com/headroom-dev/headroom/api"
-	"github.com/headroom-dev/headroom/health"
 	"github.com/headroom-dev/headroom/internal/mailbox"
 	"github.com/headroom-dev/headroom/internal/plaintext"
+	"github.com/headroom-dev/headroom/internal/plan"
 	"github.com/headroom-dev/headroom/metrics"
-	"github.com/headroom-dev/headroom/plan"
+	"github.com/headroom-dev/headroom/metrics/health"
 	"github.com/headroom-dev/headroom/qos"
 )
 

@@ -7,13 +7,13 @@ import (
 
 	"github.com/headroom-dev/headroom/agent/report"
 	"github.com/headroom-dev/headroom/api"
-	"github.com/headroom-dev/headroom/cgroup"
 	"github.com/headroom-dev/headroom/enforce"
+	"github.com/headroom-dev/headroom/internal/cgroup"
 	"github.com/headroom-dev/headroom/internal/mailbox"
 	"github.com/headroom-dev/headroom/internal/pause"
+	"github.com/headroom-dev/headroom/internal/workload"
 	"github.com/headroom-dev/headroom/metrics"
 	"github.com/headroom-dev/headroom/qos"
-	"github.com/headroom-dev/headroom/workload"
 )
 
 // reapplyInterval is how often an agent that is still starting reapplies the previous agent's limits.

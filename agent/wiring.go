@@ -21,14 +21,14 @@ import (
 	"github.com/headroom-dev/headroom/agent/state"
 	"github.com/headroom-dev/headroom/agent/telemetry"
 	"github.com/headroom-dev/headroom/api"
-	"github.com/headroom-dev/headroom/cgroup"
-	"github.com/headroom-dev/headroom/decisions"
 	"github.com/headroom-dev/headroom/enforce"
 	"github.com/headroom-dev/headroom/gpu"
-	"github.com/headroom-dev/headroom/health"
+	"github.com/headroom-dev/headroom/internal/cgroup"
+	"github.com/headroom-dev/headroom/internal/decisions"
+	"github.com/headroom-dev/headroom/internal/threads"
+	"github.com/headroom-dev/headroom/metrics/health"
 	"github.com/headroom-dev/headroom/qos/pinning"
 	"github.com/headroom-dev/headroom/resctrl"
-	"github.com/headroom-dev/headroom/threads"
 )
 
 func newAgent(o Options, store *state.Store, client *kube.Client) (*agent, error) {

@@ -9,7 +9,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/headroom-dev/headroom/cli/cleanup"
-	"github.com/headroom-dev/headroom/decisions"
+	"github.com/headroom-dev/headroom/internal/decisions"
 	"github.com/headroom-dev/headroom/internal/plaintext"
 )
 

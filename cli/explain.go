@@ -8,7 +8,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/headroom-dev/headroom/cli/explain"
-	"github.com/headroom-dev/headroom/decisions"
+	"github.com/headroom-dev/headroom/internal/decisions"
 )
 
 func explainCommand(k *kube) *cobra.Command {

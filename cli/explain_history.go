@@ -10,7 +10,7 @@ import (
 
 	"github.com/headroom-dev/headroom/api"
 	"github.com/headroom-dev/headroom/cli/explain"
-	"github.com/headroom-dev/headroom/health"
+	"github.com/headroom-dev/headroom/metrics/health"
 )
 
 // recentIncidents is how many are shown without -o wide.

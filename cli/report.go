@@ -21,8 +21,8 @@ import (
 	"github.com/headroom-dev/headroom/cli/explain"
 	"github.com/headroom-dev/headroom/cli/remote"
 	"github.com/headroom-dev/headroom/cli/savings"
-	"github.com/headroom-dev/headroom/decisions"
-	"github.com/headroom-dev/headroom/workload"
+	"github.com/headroom-dev/headroom/internal/decisions"
+	"github.com/headroom-dev/headroom/internal/workload"
 )
 
 //go:embed report.html

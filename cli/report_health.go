@@ -6,7 +6,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/headroom-dev/headroom/health"
+	"github.com/headroom-dev/headroom/metrics/health"
 )
 
 // reportIncidents is how many incidents the page lists.

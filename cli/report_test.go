@@ -15,8 +15,8 @@ import (
 	"github.com/headroom-dev/headroom/api"
 	"github.com/headroom-dev/headroom/cli/remote"
 	"github.com/headroom-dev/headroom/cli/savings"
-	"github.com/headroom-dev/headroom/health"
-	"github.com/headroom-dev/headroom/workload"
+	"github.com/headroom-dev/headroom/internal/workload"
+	"github.com/headroom-dev/headroom/metrics/health"
 )
 
 func parsed[T corev1.Node | corev1.Pod | api.NodeMetricStatus](t *testing.T, text string) *T {

@@ -16,7 +16,7 @@ import (
 	"github.com/headroom-dev/headroom/cli/remote"
 	"github.com/headroom-dev/headroom/internal/koordinator"
 	"github.com/headroom-dev/headroom/internal/plaintext"
-	"github.com/headroom-dev/headroom/workload"
+	"github.com/headroom-dev/headroom/internal/workload"
 )
 
 // resize holds the flags of the resize command.

@@ -3,7 +3,7 @@ package enforce
 import (
 	"math"
 
-	"github.com/headroom-dev/headroom/plan"
+	"github.com/headroom-dev/headroom/internal/plan"
 )
 
 // checkSetting claims a knob if need be, and queues a write unless it already has the wanted value.

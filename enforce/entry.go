@@ -4,7 +4,7 @@ import (
 	"time"
 
 	"github.com/headroom-dev/headroom/enforce/backend"
-	"github.com/headroom-dev/headroom/plan"
+	"github.com/headroom-dev/headroom/internal/plan"
 )
 
 // state is how far the reconciler has got with a knob. A release ends it from any state.

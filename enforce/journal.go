@@ -6,8 +6,8 @@ import (
 	"slices"
 
 	"github.com/headroom-dev/headroom/api"
-	"github.com/headroom-dev/headroom/plan"
-	"github.com/headroom-dev/headroom/workload"
+	"github.com/headroom-dev/headroom/internal/plan"
+	"github.com/headroom-dev/headroom/internal/workload"
 )
 
 // Journal remembers what to restore, so that a release works after a restart too.

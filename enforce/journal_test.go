@@ -4,8 +4,8 @@ import (
 	"testing"
 
 	"github.com/headroom-dev/headroom/api"
-	"github.com/headroom-dev/headroom/plan"
-	"github.com/headroom-dev/headroom/workload"
+	"github.com/headroom-dev/headroom/internal/plan"
+	"github.com/headroom-dev/headroom/internal/workload"
 )
 
 // Every later release must open this.

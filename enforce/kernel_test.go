@@ -19,11 +19,11 @@ import (
 	"k8s.io/utils/cpuset"
 
 	"github.com/headroom-dev/headroom/api"
-	"github.com/headroom-dev/headroom/cgroup"
+	"github.com/headroom-dev/headroom/internal/cgroup"
+	"github.com/headroom-dev/headroom/internal/plan"
 	"github.com/headroom-dev/headroom/internal/sysfile"
-	"github.com/headroom-dev/headroom/plan"
-	"github.com/headroom-dev/headroom/threads"
-	"github.com/headroom-dev/headroom/workload"
+	"github.com/headroom-dev/headroom/internal/threads"
+	"github.com/headroom-dev/headroom/internal/workload"
 )
 
 // kernel is real cgroups, made as a kubelet would: a pod with limits and one

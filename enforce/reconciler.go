@@ -8,8 +8,8 @@ import (
 	"slices"
 
 	"github.com/headroom-dev/headroom/enforce/backend"
-	"github.com/headroom-dev/headroom/plan"
-	"github.com/headroom-dev/headroom/workload"
+	"github.com/headroom-dev/headroom/internal/plan"
+	"github.com/headroom-dev/headroom/internal/workload"
 )
 
 // Backend provides one family of knobs, such as cgroup files or thread attributes.

@@ -12,10 +12,10 @@ import (
 	"k8s.io/utils/cpuset"
 
 	"github.com/headroom-dev/headroom/api"
-	"github.com/headroom-dev/headroom/cgroup"
-	"github.com/headroom-dev/headroom/plan"
+	"github.com/headroom-dev/headroom/internal/cgroup"
+	"github.com/headroom-dev/headroom/internal/plan"
+	"github.com/headroom-dev/headroom/internal/workload"
 	"github.com/headroom-dev/headroom/test/fixture"
-	"github.com/headroom-dev/headroom/workload"
 )
 
 // rig is a reconciler over one v2 cgroup, /pod, which the kubelet limits to 2 CPUs. These

@@ -5,8 +5,8 @@ import (
 	"testing"
 
 	"github.com/headroom-dev/headroom/api"
+	"github.com/headroom-dev/headroom/internal/plan"
 	"github.com/headroom-dev/headroom/internal/sysfile"
-	"github.com/headroom-dev/headroom/plan"
 	"github.com/headroom-dev/headroom/resctrl"
 	"github.com/headroom-dev/headroom/test/fakeresctrl"
 )

@@ -5,7 +5,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/headroom-dev/headroom/plan"
+	"github.com/headroom-dev/headroom/internal/plan"
 )
 
 // maxSlowWrites bounds the threads that can be stuck in the kernel's reclaim.

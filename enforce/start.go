@@ -4,7 +4,7 @@ import (
 	"context"
 	"time"
 
-	"github.com/headroom-dev/headroom/plan"
+	"github.com/headroom-dev/headroom/internal/plan"
 )
 
 // startGrace is how long a value written at container start outlives plans that do not know the container yet.

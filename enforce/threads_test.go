@@ -11,10 +11,10 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/headroom-dev/headroom/internal/plan"
 	"github.com/headroom-dev/headroom/internal/sysfile"
-	"github.com/headroom-dev/headroom/plan"
-	"github.com/headroom-dev/headroom/threads"
-	"github.com/headroom-dev/headroom/workload"
+	"github.com/headroom-dev/headroom/internal/threads"
+	"github.com/headroom-dev/headroom/internal/workload"
 )
 
 // addThread puts a process with some scheduling attributes into a container.

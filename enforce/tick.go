@@ -4,7 +4,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/headroom-dev/headroom/plan"
+	"github.com/headroom-dev/headroom/internal/plan"
 )
 
 // tick is the work on one plan. It runs with the reconciler's lock held.

@@ -4,8 +4,8 @@ import (
 	"slices"
 	"time"
 
+	"github.com/headroom-dev/headroom/internal/plan"
 	"github.com/headroom-dev/headroom/internal/sysfile"
-	"github.com/headroom-dev/headroom/plan"
 )
 
 // transientErrorGrace is how long a write may fail for a reason that should pass before that is reported.

@@ -4,7 +4,7 @@ import (
 	"time"
 
 	"github.com/headroom-dev/headroom/api"
-	"github.com/headroom-dev/headroom/cgroup"
+	"github.com/headroom-dev/headroom/internal/cgroup"
 )
 
 // counter turns a cumulative time into its growth between readings.

@@ -8,8 +8,8 @@ import (
 
 	"github.com/prometheus/procfs/blockdevice"
 
+	"github.com/headroom-dev/headroom/internal/plan"
 	"github.com/headroom-dev/headroom/internal/sysfile"
-	"github.com/headroom-dev/headroom/plan"
 )
 
 // DiskLoad is what a whole disk has finished in the last second, for pods and for the system.

@@ -3,9 +3,9 @@ package metrics
 import (
 	"k8s.io/apimachinery/pkg/util/sets"
 
-	"github.com/headroom-dev/headroom/cgroup"
+	"github.com/headroom-dev/headroom/internal/cgroup"
+	"github.com/headroom-dev/headroom/internal/threads"
 	"github.com/headroom-dev/headroom/resctrl"
-	"github.com/headroom-dev/headroom/threads"
 )
 
 // Kernel says what the node's kernel offers. Each is probed for, and never inferred from a version.

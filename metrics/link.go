@@ -9,8 +9,8 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/headroom-dev/headroom/api"
-	"github.com/headroom-dev/headroom/plan"
-	"github.com/headroom-dev/headroom/traffic"
+	"github.com/headroom-dev/headroom/internal/plan"
+	"github.com/headroom-dev/headroom/internal/traffic"
 )
 
 const (

@@ -5,9 +5,9 @@ import (
 	"slices"
 	"time"
 
-	"github.com/headroom-dev/headroom/cgroup"
+	"github.com/headroom-dev/headroom/internal/cgroup"
 	"github.com/headroom-dev/headroom/internal/sysfile"
-	"github.com/headroom-dev/headroom/workload"
+	"github.com/headroom-dev/headroom/internal/workload"
 )
 
 // slowInterval is how often things that hardly ever change are read.

@@ -4,9 +4,9 @@ import (
 	"time"
 
 	"github.com/headroom-dev/headroom/api"
-	"github.com/headroom-dev/headroom/cgroup"
+	"github.com/headroom-dev/headroom/internal/cgroup"
+	"github.com/headroom-dev/headroom/internal/plan"
 	"github.com/headroom-dev/headroom/internal/sysfile"
-	"github.com/headroom-dev/headroom/plan"
 )
 
 const (

@@ -5,8 +5,8 @@ import (
 	"slices"
 	"time"
 
-	"github.com/headroom-dev/headroom/cgroup"
-	"github.com/headroom-dev/headroom/plan"
+	"github.com/headroom-dev/headroom/internal/cgroup"
+	"github.com/headroom-dev/headroom/internal/plan"
 )
 
 // diskMemory is how long a pod counts as using a disk after its last request. One that waits in a long queue

@@ -3,8 +3,8 @@ package metrics
 import (
 	"time"
 
-	"github.com/headroom-dev/headroom/plan"
-	"github.com/headroom-dev/headroom/traffic"
+	"github.com/headroom-dev/headroom/internal/plan"
+	"github.com/headroom-dev/headroom/internal/traffic"
 )
 
 // PodNetwork is what the network policy needs to know of a pod.

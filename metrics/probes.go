@@ -5,7 +5,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/headroom-dev/headroom/workload"
+	"github.com/headroom-dev/headroom/internal/workload"
 )
 
 const (

@@ -8,7 +8,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/headroom-dev/headroom/api"
-	"github.com/headroom-dev/headroom/traffic"
+	"github.com/headroom-dev/headroom/internal/traffic"
 )
 
 // RoundTrips sums up a pod's TCP connections to anything off its node.

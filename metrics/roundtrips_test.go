@@ -5,7 +5,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/headroom-dev/headroom/traffic"
+	"github.com/headroom-dev/headroom/internal/traffic"
 )
 
 func TestOnlyPrivatePeersArePinged(t *testing.T) {

@@ -10,10 +10,10 @@ import (
 	"github.com/prometheus/procfs"
 
 	"github.com/headroom-dev/headroom/api"
-	"github.com/headroom-dev/headroom/cgroup"
+	"github.com/headroom-dev/headroom/internal/cgroup"
 	"github.com/headroom-dev/headroom/internal/sysfile"
-	"github.com/headroom-dev/headroom/traffic"
-	"github.com/headroom-dev/headroom/workload"
+	"github.com/headroom-dev/headroom/internal/traffic"
+	"github.com/headroom-dev/headroom/internal/workload"
 )
 
 // A fast tick reads this many pods of each kind, however many the node has.

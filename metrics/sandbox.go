@@ -4,7 +4,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/headroom-dev/headroom/workload"
+	"github.com/headroom-dev/headroom/internal/workload"
 )
 
 // readSandbox detects a sandboxed runtime whose RuntimeClass name does not give it away: the pod's containers

@@ -9,8 +9,8 @@ import (
 	"k8s.io/apimachinery/pkg/api/resource"
 
 	"github.com/headroom-dev/headroom/api"
-	"github.com/headroom-dev/headroom/cgroup"
-	"github.com/headroom-dev/headroom/workload"
+	"github.com/headroom-dev/headroom/internal/cgroup"
+	"github.com/headroom-dev/headroom/internal/workload"
 )
 
 func TestLateWakeupsAndStolenTime(t *testing.T) {

@@ -6,9 +6,9 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/headroom-dev/headroom/api"
-	"github.com/headroom-dev/headroom/cgroup"
+	"github.com/headroom-dev/headroom/internal/cgroup"
+	"github.com/headroom-dev/headroom/internal/plan"
 	"github.com/headroom-dev/headroom/metrics"
-	"github.com/headroom-dev/headroom/plan"
 )
 
 func TestTheKubeletsCPUsLeaveOutAnOfflineCPUOnlyOnV1(t *testing.T) {

@@ -11,12 +11,12 @@ import (
 	"k8s.io/utils/cpuset"
 
 	"github.com/headroom-dev/headroom/api"
-	"github.com/headroom-dev/headroom/cgroup"
+	"github.com/headroom-dev/headroom/internal/cgroup"
+	"github.com/headroom-dev/headroom/internal/plan"
+	"github.com/headroom-dev/headroom/internal/workload"
 	"github.com/headroom-dev/headroom/metrics"
-	"github.com/headroom-dev/headroom/plan"
 	"github.com/headroom-dev/headroom/qos/pinning"
 	"github.com/headroom-dev/headroom/topology"
-	"github.com/headroom-dev/headroom/workload"
 )
 
 const tick = 100 * time.Millisecond

@@ -7,9 +7,9 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/headroom-dev/headroom/api"
+	"github.com/headroom-dev/headroom/internal/plan"
+	"github.com/headroom-dev/headroom/internal/workload"
 	"github.com/headroom-dev/headroom/metrics"
-	"github.com/headroom-dev/headroom/plan"
-	"github.com/headroom-dev/headroom/workload"
 )
 
 // watchedFor gives the scene's node a history of steady CPU use, which ended a little while ago.

@@ -12,9 +12,9 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/headroom-dev/headroom/api"
+	"github.com/headroom-dev/headroom/internal/plan"
+	"github.com/headroom-dev/headroom/internal/workload"
 	"github.com/headroom-dev/headroom/metrics"
-	"github.com/headroom-dev/headroom/plan"
-	"github.com/headroom-dev/headroom/workload"
 )
 
 const tenMilliseconds = "{metric: latency_seconds, port: 80, target: 10ms}"

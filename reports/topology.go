@@ -9,9 +9,9 @@ import (
 
 	"github.com/headroom-dev/headroom/api"
 	"github.com/headroom-dev/headroom/internal/cpulist"
-	"github.com/headroom-dev/headroom/plan"
+	"github.com/headroom-dev/headroom/internal/plan"
+	"github.com/headroom-dev/headroom/internal/workload"
 	"github.com/headroom-dev/headroom/topology"
-	"github.com/headroom-dev/headroom/workload"
 )
 
 // topologyMaxAge is a little over the longest that a running agent goes without updating its NodeTopology.

@@ -6,7 +6,7 @@ import (
 	"github.com/intel/goresctrl/pkg/rdt"
 
 	"github.com/headroom-dev/headroom/api"
-	"github.com/headroom-dev/headroom/plan"
+	"github.com/headroom-dev/headroom/internal/plan"
 )
 
 // counters is a group's mbm_total_bytes in each L3 domain, at one moment.

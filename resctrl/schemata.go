@@ -12,7 +12,7 @@ import (
 	"strings"
 
 	"github.com/headroom-dev/headroom/api"
-	"github.com/headroom-dev/headroom/plan"
+	"github.com/headroom-dev/headroom/internal/plan"
 )
 
 // entry is one domain's value in a schemata file.

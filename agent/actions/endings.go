@@ -10,8 +10,8 @@ import (
 
 	"k8s.io/apimachinery/pkg/types"
 
-	"github.com/headroom-dev/headroom/cgroup"
-	"github.com/headroom-dev/headroom/workload"
+	"github.com/headroom-dev/headroom/internal/cgroup"
+	"github.com/headroom-dev/headroom/internal/workload"
 )
 
 const (

@@ -15,7 +15,7 @@ import (
 
 	"github.com/headroom-dev/headroom/agent/kube"
 	"github.com/headroom-dev/headroom/internal/mailbox"
-	"github.com/headroom-dev/headroom/plan"
+	"github.com/headroom-dev/headroom/internal/plan"
 )
 
 // maxEvictionAge is how long the measurements that justified an eviction stay valid.

@@ -7,10 +7,10 @@ import (
 	"strconv"
 	"time"
 
-	"github.com/headroom-dev/headroom/cgroup"
+	"github.com/headroom-dev/headroom/internal/cgroup"
 	"github.com/headroom-dev/headroom/internal/mailbox"
+	"github.com/headroom-dev/headroom/internal/plan"
 	"github.com/headroom-dev/headroom/internal/sysfile"
-	"github.com/headroom-dev/headroom/plan"
 )
 
 // Reclaimer reclaims page cache from pods.

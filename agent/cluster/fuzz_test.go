@@ -11,7 +11,7 @@ import (
 
 	"github.com/headroom-dev/headroom/agent/state"
 	"github.com/headroom-dev/headroom/api"
-	"github.com/headroom-dev/headroom/cgroup"
+	"github.com/headroom-dev/headroom/internal/cgroup"
 )
 
 // Whatever a pod says of itself, it turns on nothing that its node has off, and asks for no negative limit.

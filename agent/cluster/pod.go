@@ -11,7 +11,7 @@ import (
 	"github.com/headroom-dev/headroom/agent/kube"
 	"github.com/headroom-dev/headroom/api"
 	"github.com/headroom-dev/headroom/internal/koordinator"
-	"github.com/headroom-dev/headroom/workload"
+	"github.com/headroom-dev/headroom/internal/workload"
 )
 
 // podObject is the part of a Pod that the agent keeps.

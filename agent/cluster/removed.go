@@ -9,7 +9,7 @@ import (
 
 	"github.com/headroom-dev/headroom/agent/state"
 	"github.com/headroom-dev/headroom/api"
-	"github.com/headroom-dev/headroom/workload"
+	"github.com/headroom-dev/headroom/internal/workload"
 )
 
 // A pod's processes can outlive its Pod object: after a force deletion, the kubelet still gives them their

@@ -22,9 +22,9 @@ import (
 
 	"github.com/headroom-dev/headroom/agent/kube"
 	"github.com/headroom-dev/headroom/api"
-	"github.com/headroom-dev/headroom/cgroup"
+	"github.com/headroom-dev/headroom/internal/cgroup"
 	"github.com/headroom-dev/headroom/internal/koordinator"
-	"github.com/headroom-dev/headroom/workload"
+	"github.com/headroom-dev/headroom/internal/workload"
 )
 
 // View caches the Node, its pods and the namespaces. While the API server is unreachable, it keeps their last

@@ -12,9 +12,9 @@ import (
 	"github.com/headroom-dev/headroom/api"
 	"github.com/headroom-dev/headroom/enforce"
 	"github.com/headroom-dev/headroom/internal/mailbox"
-	"github.com/headroom-dev/headroom/plan"
+	"github.com/headroom-dev/headroom/internal/plan"
+	"github.com/headroom-dev/headroom/internal/workload"
 	"github.com/headroom-dev/headroom/resctrl"
-	"github.com/headroom-dev/headroom/workload"
 )
 
 // RDTWorker applies the plan's resctrl settings. It has its own reconciler, because moving threads between

@@ -12,11 +12,11 @@ import (
 	_ "unsafe" // For go:linkname.
 
 	"github.com/headroom-dev/headroom/api"
-	"github.com/headroom-dev/headroom/plan"
+	"github.com/headroom-dev/headroom/internal/plan"
+	"github.com/headroom-dev/headroom/internal/workload"
 	"github.com/headroom-dev/headroom/resctrl"
 	"github.com/headroom-dev/headroom/test/fakeresctrl"
 	"github.com/headroom-dev/headroom/test/fixture"
-	"github.com/headroom-dev/headroom/workload"
 )
 
 //go:linkname mountTable github.com/intel/goresctrl/pkg/rdt.mountInfoPath

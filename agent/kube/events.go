@@ -11,7 +11,7 @@ import (
 	"k8s.io/client-go/tools/record"
 
 	"github.com/headroom-dev/headroom/internal/plaintext"
-	"github.com/headroom-dev/headroom/workload"
+	"github.com/headroom-dev/headroom/internal/workload"
 )
 
 // plainEvents makes messages safe to print: they quote what users wrote, and kubectl shows them unescaped.

@@ -9,14 +9,14 @@ import (
 	"time"
 
 	"github.com/headroom-dev/headroom/api"
-	"github.com/headroom-dev/headroom/cgroup"
 	"github.com/headroom-dev/headroom/enforce"
+	"github.com/headroom-dev/headroom/internal/cgroup"
 	"github.com/headroom-dev/headroom/internal/mailbox"
+	"github.com/headroom-dev/headroom/internal/plan"
 	"github.com/headroom-dev/headroom/internal/sysfile"
+	"github.com/headroom-dev/headroom/internal/traffic"
+	"github.com/headroom-dev/headroom/internal/workload"
 	"github.com/headroom-dev/headroom/metrics"
-	"github.com/headroom-dev/headroom/plan"
-	"github.com/headroom-dev/headroom/traffic"
-	"github.com/headroom-dev/headroom/workload"
 )
 
 // addressInterval is how often the node's own addresses are listed while there are limits.

@@ -13,12 +13,12 @@ import (
 	nriapi "github.com/containerd/nri/pkg/api"
 
 	"github.com/headroom-dev/headroom/api"
-	"github.com/headroom-dev/headroom/cgroup"
 	"github.com/headroom-dev/headroom/enforce"
+	"github.com/headroom-dev/headroom/internal/cgroup"
+	"github.com/headroom-dev/headroom/internal/plan"
+	"github.com/headroom-dev/headroom/internal/workload"
 	"github.com/headroom-dev/headroom/metrics"
-	"github.com/headroom-dev/headroom/plan"
 	"github.com/headroom-dev/headroom/qos"
-	"github.com/headroom-dev/headroom/workload"
 )
 
 // maxWait is how long a starting container may wait for the reconciler. The runtime blocks every container on

@@ -10,14 +10,14 @@ import (
 	"k8s.io/utils/cpuset"
 
 	"github.com/headroom-dev/headroom/api"
-	"github.com/headroom-dev/headroom/cgroup"
 	"github.com/headroom-dev/headroom/enforce"
+	"github.com/headroom-dev/headroom/internal/cgroup"
+	"github.com/headroom-dev/headroom/internal/plan"
+	"github.com/headroom-dev/headroom/internal/workload"
 	"github.com/headroom-dev/headroom/metrics"
-	"github.com/headroom-dev/headroom/plan"
 	"github.com/headroom-dev/headroom/qos"
 	"github.com/headroom-dev/headroom/test/fixture"
 	"github.com/headroom-dev/headroom/topology"
-	"github.com/headroom-dev/headroom/workload"
 )
 
 type onePod struct{ pod *workload.Pod }

@@ -7,7 +7,7 @@ import (
 
 	"github.com/headroom-dev/headroom/agent/kube"
 	"github.com/headroom-dev/headroom/api"
-	"github.com/headroom-dev/headroom/health"
+	"github.com/headroom-dev/headroom/metrics/health"
 )
 
 // Incident sends the one Event of an incident. A pod with neither a class nor a target gets it only if batch work is

@@ -9,10 +9,10 @@ import (
 	"k8s.io/client-go/tools/record"
 
 	"github.com/headroom-dev/headroom/agent/state"
-	"github.com/headroom-dev/headroom/decisions"
+	"github.com/headroom-dev/headroom/internal/decisions"
 	"github.com/headroom-dev/headroom/internal/mailbox"
 	"github.com/headroom-dev/headroom/internal/plaintext"
-	"github.com/headroom-dev/headroom/plan"
+	"github.com/headroom-dev/headroom/internal/plan"
 )
 
 // Options says where records go.

@@ -12,11 +12,11 @@ import (
 	"k8s.io/utils/cpuset"
 
 	"github.com/headroom-dev/headroom/api"
+	"github.com/headroom-dev/headroom/internal/plan"
+	"github.com/headroom-dev/headroom/internal/workload"
 	"github.com/headroom-dev/headroom/metrics"
-	"github.com/headroom-dev/headroom/plan"
 	"github.com/headroom-dev/headroom/qos"
 	"github.com/headroom-dev/headroom/topology"
-	"github.com/headroom-dev/headroom/workload"
 )
 
 // reportAt is from a node with 2 CPUs.

@@ -6,7 +6,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/types"
 
-	"github.com/headroom-dev/headroom/workload"
+	"github.com/headroom-dev/headroom/internal/workload"
 
 	"github.com/headroom-dev/headroom/api"
 	"github.com/headroom-dev/headroom/gpu"

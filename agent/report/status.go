@@ -10,10 +10,10 @@ import (
 
 	"github.com/headroom-dev/headroom/agent/state"
 	"github.com/headroom-dev/headroom/api"
+	"github.com/headroom-dev/headroom/internal/plan"
+	"github.com/headroom-dev/headroom/internal/workload"
 	"github.com/headroom-dev/headroom/metrics"
-	"github.com/headroom-dev/headroom/plan"
 	"github.com/headroom-dev/headroom/qos"
-	"github.com/headroom-dev/headroom/workload"
 )
 
 // maxNamedPods is the kubelet's default pod limit. With more pods, a report leaves out their names and their

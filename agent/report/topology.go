@@ -15,8 +15,8 @@ import (
 	"github.com/headroom-dev/headroom/api"
 	"github.com/headroom-dev/headroom/internal/cpulist"
 	"github.com/headroom-dev/headroom/internal/mailbox"
+	"github.com/headroom-dev/headroom/internal/plan"
 	"github.com/headroom-dev/headroom/metrics"
-	"github.com/headroom-dev/headroom/plan"
 	"github.com/headroom-dev/headroom/resctrl"
 	"github.com/headroom-dev/headroom/topology"
 )

@@ -6,12 +6,12 @@ import (
 	"time"
 
 	"github.com/headroom-dev/headroom/api"
-	"github.com/headroom-dev/headroom/cgroup"
+	"github.com/headroom-dev/headroom/internal/cgroup"
+	"github.com/headroom-dev/headroom/internal/workload"
 	"github.com/headroom-dev/headroom/metrics"
 	"github.com/headroom-dev/headroom/qos"
 	"github.com/headroom-dev/headroom/test/fixture"
 	"github.com/headroom-dev/headroom/topology"
-	"github.com/headroom-dev/headroom/workload"
 )
 
 func TestTheStaticCPUManagersPinsAreReported(t *testing.T) {

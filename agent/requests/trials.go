@@ -12,7 +12,7 @@ import (
 
 	"github.com/headroom-dev/headroom/agent/kube"
 	"github.com/headroom-dev/headroom/api"
-	"github.com/headroom-dev/headroom/plan"
+	"github.com/headroom-dev/headroom/internal/plan"
 )
 
 // staleAfter is the age from which a trial is not started, since nobody waits for it any more.

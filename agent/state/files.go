@@ -10,10 +10,10 @@ import (
 	"strings"
 
 	"github.com/headroom-dev/headroom/api"
-	"github.com/headroom-dev/headroom/decisions"
 	"github.com/headroom-dev/headroom/enforce"
-	"github.com/headroom-dev/headroom/health"
+	"github.com/headroom-dev/headroom/internal/decisions"
 	"github.com/headroom-dev/headroom/metrics"
+	"github.com/headroom-dev/headroom/metrics/health"
 	"github.com/headroom-dev/headroom/qos"
 )
 

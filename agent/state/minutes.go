@@ -3,7 +3,7 @@ package state
 import (
 	"sync"
 
-	"github.com/headroom-dev/headroom/health"
+	"github.com/headroom-dev/headroom/metrics/health"
 )
 
 // minutes keeps the pods' history. Only the archive's goroutine adds to it.

@@ -14,14 +14,14 @@ import (
 
 	"github.com/headroom-dev/headroom/api"
 	"github.com/headroom-dev/headroom/enforce"
-	"github.com/headroom-dev/headroom/health"
+	"github.com/headroom-dev/headroom/internal/plan"
+	"github.com/headroom-dev/headroom/internal/workload"
 	"github.com/headroom-dev/headroom/metrics"
-	"github.com/headroom-dev/headroom/plan"
+	"github.com/headroom-dev/headroom/metrics/health"
 	"github.com/headroom-dev/headroom/qos"
 	"github.com/headroom-dev/headroom/qos/suppress"
 	"github.com/headroom-dev/headroom/test/fixture"
 	"github.com/headroom-dev/headroom/topology"
-	"github.com/headroom-dev/headroom/workload"
 )
 
 func testStore(t *testing.T, tree fixture.Tree, boot string) *Store {

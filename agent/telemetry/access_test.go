@@ -15,10 +15,10 @@ import (
 
 	"github.com/headroom-dev/headroom/agent/report"
 	"github.com/headroom-dev/headroom/api"
+	"github.com/headroom-dev/headroom/internal/plan"
+	"github.com/headroom-dev/headroom/internal/workload"
 	"github.com/headroom-dev/headroom/metrics"
-	"github.com/headroom-dev/headroom/plan"
 	"github.com/headroom-dev/headroom/qos"
-	"github.com/headroom-dev/headroom/workload"
 )
 
 // port is an agent's handler, with one busy pod and an API server that knows the token "reader".

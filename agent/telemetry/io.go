@@ -6,8 +6,8 @@ import (
 
 	"github.com/headroom-dev/headroom/agent/report"
 	"github.com/headroom-dev/headroom/api"
+	"github.com/headroom-dev/headroom/internal/plan"
 	"github.com/headroom-dev/headroom/metrics"
-	"github.com/headroom-dev/headroom/plan"
 )
 
 const (

@@ -5,9 +5,9 @@ import (
 
 	"github.com/headroom-dev/headroom/agent/report"
 	"github.com/headroom-dev/headroom/api"
-	"github.com/headroom-dev/headroom/health"
+	"github.com/headroom-dev/headroom/internal/plan"
 	"github.com/headroom-dev/headroom/metrics"
-	"github.com/headroom-dev/headroom/plan"
+	"github.com/headroom-dev/headroom/metrics/health"
 )
 
 const (

@@ -11,8 +11,8 @@ import (
 
 	"github.com/headroom-dev/headroom/agent/report"
 	"github.com/headroom-dev/headroom/api"
-	"github.com/headroom-dev/headroom/health"
-	"github.com/headroom-dev/headroom/plan"
+	"github.com/headroom-dev/headroom/internal/plan"
+	"github.com/headroom-dev/headroom/metrics/health"
 )
 
 // Telemetry holds the agent's Prometheus series and its liveness. It is safe for concurrent use.

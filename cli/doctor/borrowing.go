@@ -13,7 +13,7 @@ import (
 	"github.com/headroom-dev/headroom/api"
 	"github.com/headroom-dev/headroom/cli/remote"
 	"github.com/headroom-dev/headroom/internal/borrow"
-	"github.com/headroom-dev/headroom/workload"
+	"github.com/headroom-dev/headroom/internal/workload"
 )
 
 // borrowing holds what the checks of pods on lent capacity share. Each check is left out if it finds nothing to say.

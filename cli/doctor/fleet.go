@@ -15,7 +15,7 @@ import (
 	"github.com/headroom-dev/headroom/api"
 	"github.com/headroom-dev/headroom/cli/remote"
 	"github.com/headroom-dev/headroom/internal/configtext"
-	"github.com/headroom-dev/headroom/workload"
+	"github.com/headroom-dev/headroom/internal/workload"
 )
 
 // Fleet checks the nodes that match a selector. Before Headroom is installed it can see only what the API shows.

@@ -16,10 +16,10 @@ import (
 
 	"github.com/headroom-dev/headroom/api"
 	"github.com/headroom-dev/headroom/cli/remote"
-	"github.com/headroom-dev/headroom/decisions"
-	"github.com/headroom-dev/headroom/health"
 	"github.com/headroom-dev/headroom/internal/borrow"
-	"github.com/headroom-dev/headroom/plan"
+	"github.com/headroom-dev/headroom/internal/decisions"
+	"github.com/headroom-dev/headroom/internal/plan"
+	"github.com/headroom-dev/headroom/metrics/health"
 )
 
 // Question names the pod to explain. Node, if set, is the only node whose agent is asked, which saves searching for a

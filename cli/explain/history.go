@@ -10,8 +10,8 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"github.com/headroom-dev/headroom/cli/remote"
-	"github.com/headroom-dev/headroom/decisions"
-	"github.com/headroom-dev/headroom/health"
+	"github.com/headroom-dev/headroom/internal/decisions"
+	"github.com/headroom-dev/headroom/metrics/health"
 )
 
 const (

@@ -14,7 +14,7 @@ import (
 	"github.com/headroom-dev/headroom/api"
 	"github.com/headroom-dev/headroom/cli/remote"
 	"github.com/headroom-dev/headroom/internal/borrow"
-	"github.com/headroom-dev/headroom/workload"
+	"github.com/headroom-dev/headroom/internal/workload"
 )
 
 // limitRangerKey is where the API server notes the defaults that it has taken from a LimitRange.

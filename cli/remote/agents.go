@@ -16,8 +16,8 @@ import (
 	"golang.org/x/sync/errgroup"
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/headroom-dev/headroom/decisions"
-	"github.com/headroom-dev/headroom/health"
+	"github.com/headroom-dev/headroom/internal/decisions"
+	"github.com/headroom-dev/headroom/metrics/health"
 )
 
 const (

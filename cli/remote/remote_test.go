@@ -11,7 +11,7 @@ import (
 
 	"k8s.io/client-go/rest"
 
-	"github.com/headroom-dev/headroom/decisions"
+	"github.com/headroom-dev/headroom/internal/decisions"
 )
 
 // serving is a cluster that answers with some JSON for each resource, or each page of one.

@@ -16,9 +16,9 @@ import (
 	"k8s.io/client-go/rest"
 
 	"github.com/headroom-dev/headroom/api"
-	"github.com/headroom-dev/headroom/health"
 	"github.com/headroom-dev/headroom/internal/pause"
-	"github.com/headroom-dev/headroom/plan"
+	"github.com/headroom-dev/headroom/internal/plan"
+	"github.com/headroom-dev/headroom/metrics/health"
 )
 
 const (

@@ -7,8 +7,8 @@ import (
 	"slices"
 
 	"github.com/headroom-dev/headroom/api"
-	"github.com/headroom-dev/headroom/health"
-	"github.com/headroom-dev/headroom/workload"
+	"github.com/headroom-dev/headroom/internal/workload"
+	"github.com/headroom-dev/headroom/metrics/health"
 )
 
 // margin is what a suggested request leaves above the measured use.

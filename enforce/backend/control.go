@@ -2,8 +2,8 @@
 package backend
 
 import (
-	"github.com/headroom-dev/headroom/plan"
-	"github.com/headroom-dev/headroom/workload"
+	"github.com/headroom-dev/headroom/internal/plan"
+	"github.com/headroom-dev/headroom/internal/workload"
 )
 
 // Control is how the reconciler reads and writes one knob. Values are handled as the text that the

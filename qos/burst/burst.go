@@ -7,10 +7,10 @@ import (
 	"time"
 
 	"github.com/headroom-dev/headroom/api"
+	"github.com/headroom-dev/headroom/internal/plan"
+	"github.com/headroom-dev/headroom/internal/workload"
 	"github.com/headroom-dev/headroom/metrics"
-	"github.com/headroom-dev/headroom/plan"
 	"github.com/headroom-dev/headroom/qos/policy"
-	"github.com/headroom-dev/headroom/workload"
 )
 
 const (

@@ -5,7 +5,7 @@ import (
 	"slices"
 
 	"github.com/headroom-dev/headroom/api"
-	"github.com/headroom-dev/headroom/plan"
+	"github.com/headroom-dev/headroom/internal/plan"
 	"github.com/headroom-dev/headroom/qos/policy"
 	"github.com/headroom-dev/headroom/topology"
 )

@@ -4,8 +4,8 @@ import (
 	"fmt"
 
 	"github.com/headroom-dev/headroom/api"
+	"github.com/headroom-dev/headroom/internal/plan"
 	"github.com/headroom-dev/headroom/metrics"
-	"github.com/headroom-dev/headroom/plan"
 	"github.com/headroom-dev/headroom/qos/iobudget"
 	"github.com/headroom-dev/headroom/qos/policy"
 )

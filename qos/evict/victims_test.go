@@ -5,8 +5,8 @@ import (
 	"slices"
 	"testing"
 
+	"github.com/headroom-dev/headroom/internal/workload"
 	"github.com/headroom-dev/headroom/metrics"
-	"github.com/headroom-dev/headroom/workload"
 )
 
 func TestVictimsSufficeAndNoneIsSpare(t *testing.T) {

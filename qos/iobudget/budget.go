@@ -6,7 +6,7 @@ package iobudget
 import (
 	"time"
 
-	"github.com/headroom-dev/headroom/plan"
+	"github.com/headroom-dev/headroom/internal/plan"
 )
 
 const (

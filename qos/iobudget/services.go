@@ -7,8 +7,8 @@ import (
 	"strings"
 	"time"
 
-	"github.com/headroom-dev/headroom/plan"
-	"github.com/headroom-dev/headroom/workload"
+	"github.com/headroom-dev/headroom/internal/plan"
+	"github.com/headroom-dev/headroom/internal/workload"
 )
 
 const (

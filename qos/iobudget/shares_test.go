@@ -7,7 +7,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/types"
 
-	"github.com/headroom-dev/headroom/plan"
+	"github.com/headroom-dev/headroom/internal/plan"
 )
 
 func TestSharesSettleOnAFairUseOfTheBudget(t *testing.T) {

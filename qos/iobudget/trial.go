@@ -4,7 +4,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/headroom-dev/headroom/plan"
+	"github.com/headroom-dev/headroom/internal/plan"
 )
 
 const (

@@ -4,11 +4,11 @@ package limits
 
 import (
 	"github.com/headroom-dev/headroom/api"
-	"github.com/headroom-dev/headroom/cgroup"
+	"github.com/headroom-dev/headroom/internal/cgroup"
+	"github.com/headroom-dev/headroom/internal/plan"
+	"github.com/headroom-dev/headroom/internal/workload"
 	"github.com/headroom-dev/headroom/metrics"
-	"github.com/headroom-dev/headroom/plan"
 	"github.com/headroom-dev/headroom/qos/policy"
-	"github.com/headroom-dev/headroom/workload"
 )
 
 // Policy has no state.

@@ -7,8 +7,8 @@ import (
 	"strings"
 
 	"github.com/headroom-dev/headroom/api"
+	"github.com/headroom-dev/headroom/internal/plan"
 	"github.com/headroom-dev/headroom/metrics"
-	"github.com/headroom-dev/headroom/plan"
 	"github.com/headroom-dev/headroom/qos/iobudget"
 	"github.com/headroom-dev/headroom/qos/policy"
 )

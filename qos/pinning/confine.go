@@ -5,10 +5,10 @@ import (
 	"slices"
 
 	"github.com/headroom-dev/headroom/api"
+	"github.com/headroom-dev/headroom/internal/cpualloc"
+	"github.com/headroom-dev/headroom/internal/plan"
+	"github.com/headroom-dev/headroom/internal/workload"
 	"github.com/headroom-dev/headroom/metrics"
-	"github.com/headroom-dev/headroom/plan"
-	"github.com/headroom-dev/headroom/qos/cpualloc"
-	"github.com/headroom-dev/headroom/workload"
 )
 
 // assignedCPUs turns pins into settings.

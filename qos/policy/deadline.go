@@ -4,8 +4,8 @@ import (
 	"slices"
 	"time"
 
+	"github.com/headroom-dev/headroom/internal/workload"
 	"github.com/headroom-dev/headroom/metrics"
-	"github.com/headroom-dev/headroom/workload"
 )
 
 // longestDeadline bounds how long a pod gets extra CPU for a long grace period or startup probe.

@@ -3,8 +3,8 @@ package policy
 import (
 	"hash/crc32"
 
+	"github.com/headroom-dev/headroom/internal/plan"
 	"github.com/headroom-dev/headroom/metrics"
-	"github.com/headroom-dev/headroom/plan"
 )
 
 // ThreadCheckSeconds is how often a container's threads are checked for one that lacks our setting.

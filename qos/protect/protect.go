@@ -8,10 +8,10 @@ import (
 	"slices"
 
 	"github.com/headroom-dev/headroom/api"
+	"github.com/headroom-dev/headroom/internal/plan"
+	"github.com/headroom-dev/headroom/internal/workload"
 	"github.com/headroom-dev/headroom/metrics"
-	"github.com/headroom-dev/headroom/plan"
 	"github.com/headroom-dev/headroom/qos/policy"
-	"github.com/headroom-dev/headroom/workload"
 )
 
 type protection struct{ min, low api.Bytes }

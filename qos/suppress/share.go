@@ -6,8 +6,8 @@ import (
 	"slices"
 
 	"github.com/headroom-dev/headroom/api"
+	"github.com/headroom-dev/headroom/internal/workload"
 	"github.com/headroom-dev/headroom/metrics"
-	"github.com/headroom-dev/headroom/workload"
 )
 
 // leastWeight stands in for a request that is tiny or missing.

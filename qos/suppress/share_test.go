@@ -6,8 +6,8 @@ import (
 	"testing"
 
 	"github.com/headroom-dev/headroom/api"
+	"github.com/headroom-dev/headroom/internal/workload"
 	"github.com/headroom-dev/headroom/metrics"
-	"github.com/headroom-dev/headroom/workload"
 )
 
 func TestSharesAreFair(t *testing.T) {

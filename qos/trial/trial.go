@@ -7,10 +7,10 @@ import (
 	"slices"
 
 	"github.com/headroom-dev/headroom/api"
+	"github.com/headroom-dev/headroom/internal/plan"
+	"github.com/headroom-dev/headroom/internal/workload"
 	"github.com/headroom-dev/headroom/metrics"
-	"github.com/headroom-dev/headroom/plan"
 	"github.com/headroom-dev/headroom/qos/policy"
-	"github.com/headroom-dev/headroom/workload"
 )
 
 // What a held pod keeps. One that stood still could hold a lock that the service needs, or lose its connections.

@@ -22,8 +22,8 @@ import (
 
 	"github.com/headroom-dev/headroom/api"
 	"github.com/headroom-dev/headroom/internal/koordinator"
+	"github.com/headroom-dev/headroom/internal/workload"
 	"github.com/headroom-dev/headroom/scheduler/load"
-	"github.com/headroom-dev/headroom/workload"
 )
 
 // cycle is one pass over the hot nodes.

@@ -12,9 +12,9 @@ import (
 	corelisters "k8s.io/client-go/listers/core/v1"
 
 	"github.com/headroom-dev/headroom/api"
+	"github.com/headroom-dev/headroom/internal/workload"
 	"github.com/headroom-dev/headroom/reports"
 	"github.com/headroom-dev/headroom/scheduler/load"
-	"github.com/headroom-dev/headroom/workload"
 )
 
 // minMeasured is the fraction of the window that a report must cover to count as sustained load.

@@ -9,8 +9,8 @@ import (
 	"k8s.io/utils/ptr"
 
 	"github.com/headroom-dev/headroom/api"
+	"github.com/headroom-dev/headroom/internal/workload"
 	"github.com/headroom-dev/headroom/scheduler/load"
-	"github.com/headroom-dev/headroom/workload"
 )
 
 // candidate is a pod that may be moved.

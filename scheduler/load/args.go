@@ -11,8 +11,8 @@ import (
 	"sigs.k8s.io/yaml"
 
 	"github.com/headroom-dev/headroom/api"
+	"github.com/headroom-dev/headroom/internal/workload"
 	"github.com/headroom-dev/headroom/reports"
-	"github.com/headroom-dev/headroom/workload"
 )
 
 // Signal selects the statistic of a report that counts as a node's load, and how long a report stays fresh.

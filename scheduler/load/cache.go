@@ -7,8 +7,8 @@ import (
 	fwk "k8s.io/kube-scheduler/framework"
 
 	"github.com/headroom-dev/headroom/api"
+	"github.com/headroom-dev/headroom/internal/workload"
 	"github.com/headroom-dev/headroom/reports"
-	"github.com/headroom-dev/headroom/workload"
 )
 
 // smallCluster is the number of nodes up to which the cache is updated in every scheduling cycle.

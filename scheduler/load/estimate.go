@@ -12,8 +12,8 @@ import (
 	resourcehelper "k8s.io/component-helpers/resource"
 
 	"github.com/headroom-dev/headroom/internal/koordinator"
+	"github.com/headroom-dev/headroom/internal/workload"
 	"github.com/headroom-dev/headroom/reports"
-	"github.com/headroom-dev/headroom/workload"
 )
 
 // warmUp is how long a pod must have run before its measured use is trusted.

@@ -17,8 +17,8 @@ import (
 	"k8s.io/utils/ptr"
 
 	"github.com/headroom-dev/headroom/api"
+	"github.com/headroom-dev/headroom/internal/workload"
 	"github.com/headroom-dev/headroom/reports"
-	"github.com/headroom-dev/headroom/workload"
 )
 
 // Name is the plugin's name in a KubeSchedulerConfiguration.

@@ -3,7 +3,7 @@ package load
 import (
 	"math"
 
-	"github.com/headroom-dev/headroom/workload"
+	"github.com/headroom-dev/headroom/internal/workload"
 )
 
 // tolerance is how far a node's share of a resource may exceed the cluster's mean before the node is penalized.

@@ -13,11 +13,11 @@ import (
 
 	"github.com/headroom-dev/headroom/api"
 	"github.com/headroom-dev/headroom/gpu"
-	"github.com/headroom-dev/headroom/plan"
-	"github.com/headroom-dev/headroom/qos/cpualloc"
+	"github.com/headroom-dev/headroom/internal/cpualloc"
+	"github.com/headroom-dev/headroom/internal/plan"
+	"github.com/headroom-dev/headroom/internal/workload"
 	"github.com/headroom-dev/headroom/reports"
 	"github.com/headroom-dev/headroom/scheduler/load"
-	"github.com/headroom-dev/headroom/workload"
 )
 
 // nvidiaGPU is the resource of NVIDIA's device plugin, which may share one card among many pods.

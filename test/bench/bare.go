@@ -13,7 +13,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/headroom-dev/headroom/internal/sysfile"
-	"github.com/headroom-dev/headroom/threads"
+	"github.com/headroom-dev/headroom/internal/threads"
 )
 
 // controls are what is set by hand on top of the lowest weight.

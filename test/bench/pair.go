@@ -17,8 +17,8 @@ import (
 	"k8s.io/apimachinery/pkg/api/resource"
 
 	"github.com/headroom-dev/headroom/api"
+	"github.com/headroom-dev/headroom/internal/threads"
 	"github.com/headroom-dev/headroom/test/cluster"
-	"github.com/headroom-dev/headroom/threads"
 )
 
 // These are the workload's own service and batch work. The other names are real programs.

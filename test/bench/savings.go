@@ -19,9 +19,9 @@ import (
 	"github.com/headroom-dev/headroom/api"
 	"github.com/headroom-dev/headroom/cli/savings"
 	"github.com/headroom-dev/headroom/internal/borrow"
+	"github.com/headroom-dev/headroom/internal/workload"
 	"github.com/headroom-dev/headroom/test/cluster"
 	"github.com/headroom-dev/headroom/test/fleet"
-	"github.com/headroom-dev/headroom/workload"
 )
 
 // tracedFleet is a full fleet whose pods follow the traces for a day.

@@ -22,8 +22,8 @@ import (
 	watchtools "k8s.io/client-go/tools/watch"
 
 	"github.com/headroom-dev/headroom/api"
+	"github.com/headroom-dev/headroom/internal/workload"
 	"github.com/headroom-dev/headroom/test/fleet"
-	"github.com/headroom-dev/headroom/workload"
 )
 
 const (

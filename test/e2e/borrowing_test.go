@@ -12,9 +12,9 @@ import (
 
 	"github.com/headroom-dev/headroom/api"
 	"github.com/headroom-dev/headroom/internal/borrow"
+	"github.com/headroom-dev/headroom/internal/workload"
 	"github.com/headroom-dev/headroom/test/cluster"
 	"github.com/headroom-dev/headroom/test/fleet"
-	"github.com/headroom-dev/headroom/workload"
 )
 
 // TestBorrowing needs only the newest API server. TestUnmodifiedWorkloadsBorrow runs pods.

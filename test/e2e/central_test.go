@@ -10,9 +10,9 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/headroom-dev/headroom/api"
+	"github.com/headroom-dev/headroom/internal/workload"
 	"github.com/headroom-dev/headroom/test/cluster"
 	"github.com/headroom-dev/headroom/test/fleet"
-	"github.com/headroom-dev/headroom/workload"
 )
 
 // onTheHost adds values that run the central programs there, where the cast leaves little CPU to request.

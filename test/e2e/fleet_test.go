@@ -10,9 +10,9 @@ import (
 	"k8s.io/apimachinery/pkg/util/rand"
 
 	"github.com/headroom-dev/headroom/api"
+	"github.com/headroom-dev/headroom/internal/workload"
 	"github.com/headroom-dev/headroom/test/cluster"
 	"github.com/headroom-dev/headroom/test/fleet"
-	"github.com/headroom-dev/headroom/workload"
 )
 
 // run runs a subtest in the same cluster.

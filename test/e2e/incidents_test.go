@@ -11,7 +11,7 @@ import (
 
 	"github.com/headroom-dev/headroom/api"
 	"github.com/headroom-dev/headroom/cli/explain"
-	"github.com/headroom-dev/headroom/health"
+	"github.com/headroom-dev/headroom/metrics/health"
 	"github.com/headroom-dev/headroom/test/cluster"
 )
 

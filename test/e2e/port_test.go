@@ -12,11 +12,11 @@ import (
 	"github.com/headroom-dev/headroom/agent/report"
 	"github.com/headroom-dev/headroom/agent/telemetry"
 	"github.com/headroom-dev/headroom/api"
+	"github.com/headroom-dev/headroom/internal/plan"
+	"github.com/headroom-dev/headroom/internal/workload"
 	"github.com/headroom-dev/headroom/metrics"
-	"github.com/headroom-dev/headroom/plan"
 	"github.com/headroom-dev/headroom/qos"
 	"github.com/headroom-dev/headroom/test/cluster"
-	"github.com/headroom-dev/headroom/workload"
 )
 
 // seriesAboutPodsTakeARight serves an agent's port on loopback, for a node on which bank/ledger is busy.

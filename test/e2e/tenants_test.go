@@ -18,11 +18,11 @@ import (
 	"github.com/headroom-dev/headroom/agent/kube"
 	"github.com/headroom-dev/headroom/agent/requests"
 	"github.com/headroom-dev/headroom/api"
-	"github.com/headroom-dev/headroom/decisions"
-	"github.com/headroom-dev/headroom/health"
-	"github.com/headroom-dev/headroom/plan"
+	"github.com/headroom-dev/headroom/internal/decisions"
+	"github.com/headroom-dev/headroom/internal/plan"
+	"github.com/headroom-dev/headroom/internal/workload"
+	"github.com/headroom-dev/headroom/metrics/health"
 	"github.com/headroom-dev/headroom/test/cluster"
-	"github.com/headroom-dev/headroom/workload"
 )
 
 // tenants has two namespaces with a pod each on one node, whose requests the agent's own code serves.

@@ -15,8 +15,8 @@ import (
 
 	"github.com/headroom-dev/headroom/api"
 	"github.com/headroom-dev/headroom/internal/borrow"
+	"github.com/headroom-dev/headroom/internal/workload"
 	"github.com/headroom-dev/headroom/test/cluster"
-	"github.com/headroom-dev/headroom/workload"
 )
 
 const teamQuota = `{apiVersion: v1, kind: ResourceQuota, metadata: {name: team},

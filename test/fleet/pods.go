@@ -14,8 +14,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/headroom-dev/headroom/internal/workload"
 	"github.com/headroom-dev/headroom/test/cluster"
-	"github.com/headroom-dev/headroom/workload"
 )
 
 // Scheduler is the name by which pods choose Headroom's scheduler.

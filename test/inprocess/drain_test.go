@@ -5,7 +5,7 @@ import (
 	"time"
 
 	"github.com/headroom-dev/headroom/api"
-	"github.com/headroom-dev/headroom/workload"
+	"github.com/headroom-dev/headroom/internal/workload"
 )
 
 func TestDrainLetsGoOfAllButTheBorrowers(t *testing.T) {

@@ -8,8 +8,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/headroom-dev/headroom/api"
-	"github.com/headroom-dev/headroom/decisions"
-	"github.com/headroom-dev/headroom/plan"
+	"github.com/headroom-dev/headroom/internal/decisions"
+	"github.com/headroom-dev/headroom/internal/plan"
 )
 
 // These tests hold that what a pod should have never comes from a value that the agent has written.

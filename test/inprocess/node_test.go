@@ -20,7 +20,7 @@ import (
 
 	"github.com/headroom-dev/headroom/agent"
 	"github.com/headroom-dev/headroom/api"
-	"github.com/headroom-dev/headroom/decisions"
+	"github.com/headroom-dev/headroom/internal/decisions"
 	"github.com/headroom-dev/headroom/metrics"
 	"github.com/headroom-dev/headroom/test/fixture"
 )

@@ -13,8 +13,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/headroom-dev/headroom/api"
-	"github.com/headroom-dev/headroom/decisions"
-	"github.com/headroom-dev/headroom/health"
+	"github.com/headroom-dev/headroom/internal/decisions"
+	"github.com/headroom-dev/headroom/metrics/health"
 )
 
 // readableIn is all that the agent has put into a namespace, once its owner has asked about each of its pods.

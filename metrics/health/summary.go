@@ -1,0 +1,171 @@
+package health
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+	"time"
+
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/headroom-dev/headroom/api"
+	"github.com/headroom-dev/headroom/internal/workload"
+)
+
+// mostWorkloads bounds a summary on a node whose every pod is a workload of its own.
+const mostWorkloads = 1000
+
+// Summary is a node's last day, for the fleet's figures.
+type Summary struct {
+	Minutes int    `json:"minutes"`
+	Hours   []Hour `json:"hours,omitempty"`
+	// Predicted is the most that lending has expected all but batch work to need.
+	Predicted workload.Amount `json:"predicted"`
+	// Incidents holds those with the most bad seconds, the ones blamed on batch work first.
+	Incidents []Incident    `json:"incidents,omitempty"`
+	Workloads []WorkloadUse `json:"workloads,omitempty"`
+}
+
+// Hour is one hour of a node.
+type Hour struct {
+	Start time.Time `json:"start"`
+	// Seconds is how much of it was measured. The amounts are means over those.
+	Seconds  int            `json:"seconds"`
+	CPU      api.Millicores `json:"millicores"`
+	BatchCPU api.Millicores `json:"batchMillicores"`
+	Lendable api.Millicores `json:"lendableMillicores"`
+	Borrowed api.Millicores `json:"borrowedMillicores"`
+	// JobRequests is what the pods of Jobs request, of either kind of CPU.
+	JobRequests api.Millicores `json:"jobRequestMillicores"`
+	// ServiceSeconds sums the protected pods' time. BadSeconds is the part of it in which they suffered.
+	ServiceSeconds int           `json:"serviceSeconds"`
+	BadSeconds     map[Cause]int `json:"badSeconds,omitempty"`
+}
+
+// WorkloadUse covers a workload's pods on one node.
+type WorkloadUse struct {
+	Namespace string        `json:"namespace"`
+	Name      workload.Name `json:"name"`
+	// Minutes counts those in which it had a pod.
+	Minutes int `json:"minutes"`
+	// Request is that of its latest pod.
+	Request workload.Amount `json:"request"`
+	// Mean is one pod's. High has the 95th percentile of a pod's minutes for CPU, and the peak for memory.
+	Mean workload.Amount `json:"mean"`
+	High workload.Amount `json:"high"`
+}
+
+type workloadMinutes struct {
+	WorkloadUse
+	cpu       []float32
+	memorySum api.Bytes
+	last      time.Time
+}
+
+// Summary sums up the history.
+func (s Source) Summary(now time.Time) (Summary, error) {
+	var summary Summary
+	var incidents joiner
+	workloads := map[types.NamespacedName]*workloadMinutes{}
+	var last time.Time
+	err := s.each(now, func(m Minute, pods map[Number]Pod) {
+		if !m.Start.Equal(last) {
+			summary.Minutes++
+			last = m.Start
+		}
+		summary.Predicted = summary.Predicted.Max(m.Node.Predicted)
+		summary.hourOf(m.Start).add(m, pods)
+		for _, use := range m.Pods {
+			pod := pods[use.Number]
+			addWorkload(workloads, m.Start, pod, use)
+			for _, harm := range use.Harms {
+				incidents.add(m.Start, pod.Owner, harm, pods)
+			}
+		}
+	})
+	summary.Incidents = incidents.incidents()
+	slices.SortStableFunc(summary.Incidents, WorstFirst)
+	summary.Incidents = summary.Incidents[:min(len(summary.Incidents), mostListed)]
+	for w := range maps.Values(workloads) {
+		summary.Workloads = append(summary.Workloads, w.finish())
+	}
+	slices.SortFunc(summary.Workloads, func(a, b WorkloadUse) int {
+		return cmp.Or(cmp.Compare(a.Namespace, b.Namespace), cmp.Compare(a.Name, b.Name))
+	})
+	return summary, err
+}
+
+// WorstFirst orders incidents by the seconds that are blamed on batch work, and then by all their bad seconds.
+func WorstFirst(a, b Incident) int {
+	return cmp.Or(cmp.Compare(b.Causes[Batch], a.Causes[Batch]), cmp.Compare(b.Seconds, a.Seconds))
+}
+
+func (s *Summary) hourOf(minute time.Time) *Hour {
+	start := minute.Truncate(time.Hour)
+	if len(s.Hours) == 0 || !s.Hours[len(s.Hours)-1].Start.Equal(start) {
+		s.Hours = append(s.Hours, Hour{Start: start, BadSeconds: map[Cause]int{}})
+	}
+	return &s.Hours[len(s.Hours)-1]
+}
+
+func (h *Hour) add(m Minute, pods map[Number]Pod) {
+	var jobs api.Millicores
+	for _, use := range m.Pods {
+		pod := pods[use.Number]
+		if pod.Workload.IsJob() {
+			jobs += pod.Request.CPU
+		}
+		if pod.Class != api.ClassBatch {
+			h.ServiceSeconds += m.Seconds
+		}
+		// A pod's symptoms overlap in time, so only its worst counts.
+		if len(use.Harms) > 0 {
+			worst := slices.MaxFunc(use.Harms, func(a, b Harm) int { return a.Bad.Seconds - b.Bad.Seconds })
+			for cause, seconds := range worst.Causes {
+				h.BadSeconds[cause] += seconds
+			}
+		}
+	}
+	h.Seconds += m.Seconds
+	average := func(mean *api.Millicores, minute api.Millicores) {
+		*mean += (minute - *mean) * api.Millicores(m.Seconds) / api.Millicores(h.Seconds)
+	}
+	average(&h.CPU, m.Node.CPU)
+	average(&h.BatchCPU, m.Node.BatchCPU)
+	average(&h.Lendable, m.Node.Lendable.CPU)
+	average(&h.Borrowed, m.Node.Borrowed.CPU)
+	average(&h.JobRequests, jobs)
+}
+
+func addWorkload(all map[types.NamespacedName]*workloadMinutes, minute time.Time, pod Pod, use Use) {
+	key := types.NamespacedName{Namespace: pod.Namespace, Name: string(pod.Workload)}
+	w := all[key]
+	if w == nil {
+		if len(all) == mostWorkloads {
+			return
+		}
+		w = &workloadMinutes{WorkloadUse: WorkloadUse{Namespace: pod.Namespace, Name: pod.Workload}}
+		all[key] = w
+	}
+	if !minute.Equal(w.last) {
+		w.Minutes++
+		w.last = minute
+	}
+	memory := api.Bytes(use.MemoryMiB << 20)
+	w.Request = pod.Request
+	w.cpu = append(w.cpu, float32(use.CPU))
+	w.memorySum += memory
+	w.High.Memory = max(w.High.Memory, memory)
+}
+
+func (w *workloadMinutes) finish() WorkloadUse {
+	slices.Sort(w.cpu)
+	var sum api.Millicores
+	for _, cpu := range w.cpu {
+		sum += api.Millicores(cpu)
+	}
+	count := len(w.cpu)
+	w.Mean = workload.Amount{CPU: round(sum / api.Millicores(count)), Memory: w.memorySum / api.Bytes(count)}
+	w.High.CPU = api.Millicores(w.cpu[(count*95+99)/100-1])
+	return w.WorkloadUse
+}
