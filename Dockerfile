@@ -5,7 +5,7 @@ ARG BASE=debian:stable-slim
 FROM ${BUILDER} AS build-scheduler
 WORKDIR /src
 COPY . .
-RUN CGO_ENABLED=0 go build -C scheduler -ldflags='-s -w' -o /out/ ./cmd/...
+RUN CGO_ENABLED=0 go build -C central/scheduler -ldflags='-s -w' -o /out/ ./cmd/...
 
 # The scheduler and the descheduler: --target scheduler.
 FROM scratch AS scheduler

@@ -30,7 +30,7 @@ help: ## List the targets
 
 build: ## Build every program into bin/
 	go build -o bin/ ./cmd/...
-	go build -C scheduler -o ../bin/ ./cmd/...
+	go build -C central/scheduler -o $(CURDIR)/bin/ ./cmd/...
 	@command -v gcc >/dev/null || echo "SKIPPED: headroom-nvml, which needs gcc"
 	! command -v gcc >/dev/null || CGO_ENABLED=1 go build -o bin/ ./cmd/headroom-nvml
 
@@ -45,12 +45,12 @@ test: unit integration e2e ## Run every test; without root, those that need no l
 unit: ## Run the tests that need only Go
 	@[ -n "$(RACE)" ] || echo "SKIPPED: the race detector, which needs gcc"
 	$(GO_RACE) test $(RACE) $$(go list ./... | grep -v -e /test/ -e headroom-nvml) ./test/bench ./test/inprocess
-	$(GO_RACE) test -C scheduler $(RACE) $$(go list -C scheduler ./... | grep -v /cmd/)
+	$(GO_RACE) test -C central/scheduler $(RACE) $$(go list -C central/scheduler ./... | grep -v /cmd/)
 
 integration: ## Run the chart and the central programs against an API server, with simulated nodes
 	go build -o bin/integration/ ./cmd/headroom
 	$(GO_RACE) build $(RACE) -o bin/integration/ ./cmd/headroom-controller
-	$(GO_RACE) build -C scheduler $(RACE) -ldflags='-s -w' -o ../bin/integration/ ./cmd/...
+	$(GO_RACE) build -C central/scheduler $(RACE) -ldflags='-s -w' -o $(CURDIR)/bin/integration/ ./cmd/...
 	newest=$$(KUBERNETES=$(NEWEST_KUBERNETES) hack/tool kubernetes) && tools=$$(hack/tool kubernetes etcd helm) && \
 	PATH=$(CURDIR)/bin/integration:$$(echo "$$tools" | tr '\n' :)$$PATH \
 	HEADROOM_TEST_NEWEST=$$newest HEADROOM_TEST_PROGRAMS=$(CURDIR)/bin/integration \
@@ -102,7 +102,7 @@ verify: ## Lint, vet, and check the generated files and the compatibility of api
 	CGO_ENABLED=1 go vet ./cmd/headroom-nvml
 	CGO_ENABLED=1 $(call tool,golangci-lint) run ./cmd/headroom-nvml
 	go mod tidy -diff
-	lint=$(call tool,golangci-lint) && cd scheduler && go vet ./... && "$$lint" run && go mod tidy -diff
+	lint=$(call tool,golangci-lint) && cd central/scheduler && go vet ./... && "$$lint" run && go mod tidy -diff
 	hack/generate --check
 	hack/apidiff
 	$(call tool,helm) lint --strict charts/headroom --set scheduler.enabled=true,descheduler.enabled=true \

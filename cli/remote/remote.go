@@ -11,8 +11,8 @@ import (
 	"strings"
 	"time"
 
+	"github.com/headroom-dev/headroom/central/reports"
 	"github.com/headroom-dev/headroom/internal/borrow"
-	"github.com/headroom-dev/headroom/reports"
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"

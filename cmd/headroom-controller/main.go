@@ -13,7 +13,7 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/headroom-dev/headroom/controller/work"
+	"github.com/headroom-dev/headroom/central/controller/work"
 
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
@@ -26,7 +26,7 @@ import (
 	"k8s.io/client-go/tools/leaderelection/resourcelock"
 	"k8s.io/klog/v2"
 
-	"github.com/headroom-dev/headroom/controller"
+	"github.com/headroom-dev/headroom/central/controller"
 	"github.com/headroom-dev/headroom/internal/borrow"
 )
 

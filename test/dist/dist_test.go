@@ -87,7 +87,7 @@ func TestTheDockerfileBuilds(t *testing.T) {
 			--env GOMODCACHE=$(go env GOMODCACHE) --env GOCACHE=$(go env GOCACHE)
 		cp -L --parents $(ldd /bin/true | grep -o '/[^ ]*') $TMP/base/
 		base base $TMP/base --env PATH=/
-		go mod download; go mod download -C scheduler
+		go mod download; go mod download -C central/scheduler
 		IMAGE_FLAGS="--pull-never --build-arg BUILDER=localhost/builder --build-arg BASE=localhost/base $volumes" \
 			hack/dist images >$TMP/log 2>&1 || { cat $TMP/log; false; }
 

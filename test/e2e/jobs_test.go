@@ -16,8 +16,8 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/headroom-dev/headroom/central/jobs"
 	"github.com/headroom-dev/headroom/internal/borrow"
-	"github.com/headroom-dev/headroom/jobs"
 
 	corev1 "k8s.io/api/core/v1"
 

@@ -12,7 +12,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/headroom-dev/headroom/api"
-	"github.com/headroom-dev/headroom/jobs"
+	"github.com/headroom-dev/headroom/central/jobs"
 )
 
 // Every node of the random fleet has this many CPUs and devices.

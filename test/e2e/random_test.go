@@ -11,7 +11,7 @@ import (
 	"strconv"
 	"sync"
 
-	"github.com/headroom-dev/headroom/jobs"
+	"github.com/headroom-dev/headroom/central/jobs"
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"

@@ -49,7 +49,7 @@ func prepare(ctx context.Context, s *spec) error {
 	}
 	if s.Scheduler {
 		images = append(images, image{
-			module:   "scheduler",
+			module:   "central/scheduler",
 			programs: []string{"./cmd/headroom-scheduler", "./cmd/headroom-descheduler"},
 		})
 	}

@@ -13,7 +13,7 @@ import (
 	"k8s.io/client-go/tools/cache"
 
 	"github.com/headroom-dev/headroom/api"
-	"github.com/headroom-dev/headroom/reports"
+	"github.com/headroom-dev/headroom/central/reports"
 )
 
 // Resources takes millicores and mebibytes.

@@ -1,0 +1,102 @@
+// Package lenders tells the admission policy when the configuration lets no node lend, as in observe and drain mode.
+// New pods then stay on ordinary capacity, where they can run.
+package lenders
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"sync/atomic"
+
+	corev1 "k8s.io/api/core/v1"
+	schedulingv1 "k8s.io/api/scheduling/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/types"
+	schedulinginformers "k8s.io/client-go/informers/scheduling/v1"
+	corelisters "k8s.io/client-go/listers/core/v1"
+	schedulinglisters "k8s.io/client-go/listers/scheduling/v1"
+	"k8s.io/klog/v2"
+
+	"github.com/headroom-dev/headroom/api"
+	"github.com/headroom-dev/headroom/central/controller/work"
+	"github.com/headroom-dev/headroom/internal/borrow"
+)
+
+type controller struct {
+	work.Cluster
+	nodes   corelisters.NodeLister
+	classes schedulinglisters.PriorityClassLister
+	// config is nil until a valid one has been read. Until then nothing changes.
+	config atomic.Pointer[api.Config]
+}
+
+// New starts watching the ConfigMap, the nodes' labels and the borrowers' PriorityClass.
+func New(ctx context.Context, cluster work.Cluster) (work.Controller, error) {
+	queue := work.NewQueue[string](ctx, "lenders")
+	nodes := cluster.Informers.Core().V1().Nodes()
+	byName := func(o *metav1.ListOptions) { o.FieldSelector = "metadata.name=" + borrow.PriorityClass }
+	classes := schedulinginformers.NewFilteredPriorityClassInformer(cluster.Client, 0, nil, byName)
+	c := &controller{
+		Cluster: cluster,
+		nodes:   nodes.Lister(),
+		classes: schedulinglisters.NewPriorityClassLister(classes.GetIndexer()),
+	}
+
+	configs, configErr := cluster.WatchConfig(func(config api.Config) {
+		c.config.Store(&config)
+		queue.Add(borrow.PriorityClass)
+	})
+	_, nodesErr := nodes.Informer().AddEventHandler(work.Handler(func(before, after *corev1.Node) {
+		if before == nil || after == nil || !maps.Equal(before.Labels, after.Labels) {
+			queue.AddAfter(borrow.PriorityClass, work.Pause)
+		}
+	}))
+	_, classErr := classes.AddEventHandler(work.Touched(func(class *schedulingv1.PriorityClass) {
+		queue.Add(class.Name)
+	}))
+	return func(ctx context.Context) {
+		go configs.RunWithContext(ctx)
+		go classes.RunWithContext(ctx)
+		queue.Run(ctx, c.sync)
+	}, errors.Join(configErr, nodesErr, classErr)
+}
+
+func (c *controller) sync(ctx context.Context, name string) error {
+	config := c.config.Load()
+	class, _ := c.classes.Get(name)
+	if config == nil || class == nil {
+		return nil
+	}
+	nodes, err := c.nodes.List(labels.Everything())
+	if err != nil {
+		return err
+	}
+	off := !anyLends(*config, nodes)
+	if off == metav1.HasAnnotation(class.ObjectMeta, borrow.NoLendersKey) {
+		return nil
+	}
+	value := "null"
+	if off {
+		value = `"true"`
+	}
+	klog.InfoS("Telling the admission policy whether any node may lend", "lends", !off)
+	patch := fmt.Appendf(nil, `{"metadata":{"annotations":{%q:%s}}}`, borrow.NoLendersKey, value)
+	classes := c.Client.SchedulingV1().PriorityClasses()
+	_, err = classes.Patch(ctx, name, types.MergePatchType, patch, metav1.PatchOptions{})
+	return err
+}
+
+// anyLends judges a cluster with no nodes by the settings for a node that is in no pool.
+func anyLends(config api.Config, nodes []*corev1.Node) bool {
+	lends := func(node *corev1.Node) bool {
+		settings, _ := config.ForNode(node.Labels)
+		return settings.Mode == api.ModeEnforce && settings.Lending.Enabled
+	}
+	if len(nodes) == 0 {
+		return lends(new(corev1.Node))
+	}
+	return slices.ContainsFunc(nodes, lends)
+}
