@@ -112,7 +112,7 @@ func TestKoordinatorWorkloadsRunUnchanged(t *testing.T) {
 func TestEveryExampleApplies(t *testing.T) {
 	acrossBoth(t, func(e, _ *env) {
 		e.Cleanup(func() { e.install() })
-		e.install(e.cluster.Source + "/examples/values.yaml")
+		e.install(e.cluster.Source + "/docs/examples/values.yaml")
 		e.says("headroom config show --node host", "mode observe line", `classes.exclusive.namespaces [] line`)
 		e.awaitRoom()
 		classes := map[string]string{
@@ -123,14 +123,14 @@ func TestEveryExampleApplies(t *testing.T) {
 			"koordinator.yaml":     "migrated latency",
 		}
 		var files []string
-		for name := range strings.FieldsSeq(e.sh("ls %s/examples", e.cluster.Source)) {
+		for name := range strings.FieldsSeq(e.sh("ls %s/docs/examples", e.cluster.Source)) {
 			// TestJobs runs the folder.
 			if classes[name] == "" && name != "values.yaml" && name != "default-scheduler.yaml" && name != "jobs" {
 				e.Errorf("nothing is expected of %s", name)
 			}
 			if classes[name] != "" {
 				const script = `sed -e 's|image: .*|image: lab.local/workload:dev|' ` +
-					`-e 's/command:.*/args: [-spin=0]/' %s/examples/%s`
+					`-e 's/command:.*/args: [-spin=0]/' %s/docs/examples/%s`
 				example := e.sh(script, e.cluster.Source, name)
 				files = append(files, "--filename="+e.file(example))
 			}
@@ -171,7 +171,7 @@ func TestEveryExampleApplies(t *testing.T) {
 		}
 
 		// The lab's Kubernetes has this kind only in beta.
-		betaPolicy := e.sh("sed 's|k8s.io/v1$|k8s.io/v1beta1|' %s/examples/default-scheduler.yaml", e.cluster.Source)
+		betaPolicy := e.sh("sed 's|k8s.io/v1$|k8s.io/v1beta1|' %s/docs/examples/default-scheduler.yaml", e.cluster.Source)
 		policy := e.file(betaPolicy)
 		e.Cleanup(func() { e.kubectl("delete", "--filename", policy) })
 		e.kubectl("apply", "--filename", policy)

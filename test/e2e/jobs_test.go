@@ -36,7 +36,7 @@ func TestJobs(t *testing.T) {
 	onPlane(t, planeOptions{alone: true}, func(e *env) {
 		e.kubectl("create", "priorityclass", "low", "--value=-10")
 		e.kubectl("create", "priorityclass", "high", "--value=100")
-		e.deploy(e.cluster.Source+"/examples/jobs/values.yaml", "scheduler.extraNames[0]="+kubeRayScheduler)
+		e.deploy(e.cluster.Source+"/docs/examples/jobs/values.yaml", "scheduler.extraNames[0]="+kubeRayScheduler)
 		e.sideBySide(
 			testCase{"a gang binds whole", asJob(gangBindsWhole)},
 			testCase{"every form of gang", asJob(everyFormOfGang)},
@@ -127,7 +127,7 @@ func (j job) apply(format string, args ...any) {
 // example applies one as it stands, but for what sends its pods to the fleet. edits are pairs of old and new text.
 func (j job) example(name string, edits ...string) {
 	j.Helper()
-	text, err := os.ReadFile(j.cluster.Source + "/examples/jobs/" + name + ".yaml")
+	text, err := os.ReadFile(j.cluster.Source + "/docs/examples/jobs/" + name + ".yaml")
 	j.must(err)
 	schedulerName := regexp.MustCompile(`(?m)^( *)schedulerName: .*$`)
 	onFleet := "$0\n${1}nodeSelector: {fleet: " + j.f.Name + "}\n" +

@@ -125,7 +125,7 @@ func whatAutoscalersSee(j job) {
 }
 
 func infrastructureKeepsItsScheduler(e *env) {
-	example := e.cluster.Source + "/examples/default-scheduler.yaml"
+	example := e.cluster.Source + "/docs/examples/default-scheduler.yaml"
 	e.kubectl("apply", "--filename", example)
 	e.Cleanup(func() { e.kubectl("delete", "--filename", example) })
 	const probe = "kubectl run probe --image=none --dry-run=server --output=jsonpath={.spec.schedulerName}"

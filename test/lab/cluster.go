@@ -69,7 +69,7 @@ func startControlPlane(ctx context.Context) error {
 		"--authorization-mode=Node,RBAC", "--enable-admission-plugins=NodeRestriction",
 		"--kubelet-preferred-address-types=InternalIP",
 		"--audit-policy-file=audit.yaml", "--audit-log-path=/var/log/audit.log",
-		// For examples/default-scheduler.yaml. It is on by itself from 1.36.
+		// For docs/examples/default-scheduler.yaml. It is on by itself from 1.36.
 		"--feature-gates=MutatingAdmissionPolicy=true", "--runtime-config=admissionregistration.k8s.io/v1beta1=true",
 		// A simulated node is ready from the start. Untainting thousands would take minutes.
 		"--disable-admission-plugins=TaintNodesByCondition")
