@@ -19,123 +19,181 @@ linters:
     - unconvert
     - unparam
   settings:
-    # Imports point down: cmd, then agent and cli, qos, metrics and enforce, the backends, plan, workload, api.
+    # Each folder lists what it may import of ours, and all else of ours is denied. "$" ends an exact name.
     depguard:
       rules:
         api:
+          list-mode: lax
           files:
             - "${config-path}/api/**"
-          deny:
-            - {pkg: github.com/headroom-dev/headroom, desc: api imports nothing of ours}
-        below-plan:
+          deny: &ours
+            - {pkg: github.com/headroom-dev/headroom, desc: this folder's list in .golangci.yaml does not allow it}
+        hardware:
+          list-mode: lax
           files:
-            - "${config-path}/workload/**"
             - "${config-path}/topology/**"
-            - "${config-path}/internal/**"
-          deny:
-            - {pkg: github.com/headroom-dev/headroom/plan, desc: imports point down}
-            - {pkg: github.com/headroom-dev/headroom/decisions, desc: imports point down}
-        below-the-backends:
+            - "${config-path}/resctrl/**"
+            - "${config-path}/gpu/**"
+            - "!$test"
+          allow:
+            - github.com/headroom-dev/headroom/api
+            - github.com/headroom-dev/headroom/enforce/backend
+            - github.com/headroom-dev/headroom/gpu/driver
+            - github.com/headroom-dev/headroom/internal/cpulist
+            - github.com/headroom-dev/headroom/internal/plan
+            - github.com/headroom-dev/headroom/internal/sysfile
+            - github.com/headroom-dev/headroom/internal/workload
+            - github.com/headroom-dev/headroom/topology
+          deny: *ours
+        internal:
+          list-mode: lax
           files:
-            - "${config-path}/workload/**"
-            - "${config-path}/topology/**"
             - "${config-path}/internal/**"
-            - "${config-path}/plan/**"
-            - "${config-path}/decisions/**"
+            - "!$test"
+          allow:
+            - github.com/headroom-dev/headroom/api
+            - github.com/headroom-dev/headroom/enforce/backend
+            - github.com/headroom-dev/headroom/internal
+            - github.com/headroom-dev/headroom/topology
+          deny: *ours
+        plan:
+          list-mode: lax
+          files:
+            - "${config-path}/internal/plan/**"
+            - "${config-path}/internal/workload/**"
+            - "!$test"
+          allow:
+            - github.com/headroom-dev/headroom/api
+            - github.com/headroom-dev/headroom/internal/workload
+            - github.com/headroom-dev/headroom/topology
+          deny: *ours
+        enforce:
+          list-mode: lax
+          files:
             - "${config-path}/enforce/**"
             - "!$test"
-          deny:
-            - {pkg: github.com/headroom-dev/headroom/cgroup, desc: imports point down}
-            - {pkg: github.com/headroom-dev/headroom/resctrl, desc: imports point down}
-            - {pkg: github.com/headroom-dev/headroom/threads, desc: imports point down}
-            - {pkg: github.com/headroom-dev/headroom/traffic, desc: imports point down}
-            - {pkg: github.com/headroom-dev/headroom/gpu, desc: imports point down}
-        below-metrics:
+          allow:
+            - github.com/headroom-dev/headroom/api
+            - github.com/headroom-dev/headroom/enforce/backend
+            - github.com/headroom-dev/headroom/internal/plan
+            - github.com/headroom-dev/headroom/internal/sysfile
+            - github.com/headroom-dev/headroom/internal/workload
+          deny: *ours
+        metrics:
+          list-mode: lax
           files:
-            - "${config-path}/workload/**"
-            - "${config-path}/topology/**"
-            - "${config-path}/internal/**"
-            - "${config-path}/plan/**"
-            - "${config-path}/decisions/**"
-            - "${config-path}/cgroup/**"
-            - "${config-path}/resctrl/**"
-            - "${config-path}/threads/**"
-            - "${config-path}/traffic/**"
-            - "${config-path}/gpu/**"
-            - "!$test"
-          deny:
-            - {pkg: github.com/headroom-dev/headroom/metrics, desc: imports point down}
-            - {pkg: github.com/headroom-dev/headroom/enforce$, desc: imports point down}
-        below-qos:
-          files:
-            - "${config-path}/workload/**"
-            - "${config-path}/topology/**"
-            - "${config-path}/internal/**"
-            - "${config-path}/plan/**"
-            - "${config-path}/decisions/**"
-            - "${config-path}/cgroup/**"
-            - "${config-path}/resctrl/**"
-            - "${config-path}/threads/**"
-            - "${config-path}/traffic/**"
-            - "${config-path}/gpu/**"
             - "${config-path}/metrics/**"
-            - "${config-path}/enforce/**"
-          deny:
-            - {pkg: github.com/headroom-dev/headroom/qos, desc: imports point down}
-            - {pkg: github.com/headroom-dev/headroom/agent, desc: imports point down}
-            - {pkg: github.com/headroom-dev/headroom/cli, desc: imports point down}
-            - {pkg: k8s.io/client-go, desc: only the agent and the command talk to the API server}
+            - "!$test"
+          allow:
+            - github.com/headroom-dev/headroom/api
+            - github.com/headroom-dev/headroom/internal
+            - github.com/headroom-dev/headroom/metrics$
+            - github.com/headroom-dev/headroom/resctrl
+            - github.com/headroom-dev/headroom/topology
+          deny: *ours
         qos:
+          list-mode: lax
           files:
-            - "${config-path}/qos/**"
+            - "${config-path}/qos/*.go"
+            - "!$test"
+          allow:
+            - github.com/headroom-dev/headroom/api
+            - github.com/headroom-dev/headroom/internal/cgroup
+            - github.com/headroom-dev/headroom/internal/plan
+            - github.com/headroom-dev/headroom/internal/workload
+            - github.com/headroom-dev/headroom/metrics$
+            - github.com/headroom-dev/headroom/qos/
+          deny: *ours
+        # What a policy needs from another is an argument of its constructor.
+        policies:
+          list-mode: lax
+          files:
+            - "${config-path}/qos/*/*.go"
+            - "!$test"
+          allow:
+            - github.com/headroom-dev/headroom/api
+            - github.com/headroom-dev/headroom/internal/cgroup
+            - github.com/headroom-dev/headroom/internal/cpualloc
+            - github.com/headroom-dev/headroom/internal/plan
+            - github.com/headroom-dev/headroom/internal/workload
+            - github.com/headroom-dev/headroom/metrics$
+            - github.com/headroom-dev/headroom/qos/iobudget
+            - github.com/headroom-dev/headroom/qos/policy
+            - github.com/headroom-dev/headroom/topology
+          deny: *ours
+        agent:
+          list-mode: lax
+          files:
+            - "${config-path}/agent/**"
+            - "!$test"
+          allow:
+            - github.com/headroom-dev/headroom/agent/
+            - github.com/headroom-dev/headroom/api
+            - github.com/headroom-dev/headroom/enforce
+            - github.com/headroom-dev/headroom/gpu
+            - github.com/headroom-dev/headroom/internal
+            - github.com/headroom-dev/headroom/metrics
+            - github.com/headroom-dev/headroom/qos
+            - github.com/headroom-dev/headroom/resctrl
+            - github.com/headroom-dev/headroom/topology
+          deny: *ours
+        cli:
+          list-mode: lax
+          files:
+            - "${config-path}/cli/**"
+            - "!$test"
+          allow:
+            - github.com/headroom-dev/headroom/api
+            - github.com/headroom-dev/headroom/central/reports
+            - github.com/headroom-dev/headroom/cli/
+            - github.com/headroom-dev/headroom/gpu
+            - github.com/headroom-dev/headroom/internal
+            - github.com/headroom-dev/headroom/metrics
+            - github.com/headroom-dev/headroom/qos$
+            - github.com/headroom-dev/headroom/qos/policy
+            - github.com/headroom-dev/headroom/topology
+          deny: *ours
+        central:
+          list-mode: lax
+          files:
+            - "${config-path}/central/**"
+            - "!$test"
+          allow:
+            - github.com/headroom-dev/headroom/api
+            - github.com/headroom-dev/headroom/central
+            - github.com/headroom-dev/headroom/gpu$
+            - github.com/headroom-dev/headroom/internal
+          deny: *ours
+        cmd:
+          list-mode: lax
+          files:
+            - "${config-path}/cmd/**"
+            - "${config-path}/hack/**"
+            - "!$test"
+          allow:
+            - github.com/headroom-dev/headroom/agent$
+            - github.com/headroom-dev/headroom/api
+            - github.com/headroom-dev/headroom/central/controller
+            - github.com/headroom-dev/headroom/cli$
+            - github.com/headroom-dev/headroom/gpu/driver
+            - github.com/headroom-dev/headroom/internal
+            - github.com/headroom-dev/headroom/metrics$
+          deny: *ours
+        no-api-server:
+          files:
+            - "${config-path}/{enforce,gpu,internal,metrics,qos,resctrl,topology}/**"
           deny:
-            - {pkg: github.com/headroom-dev/headroom/agent, desc: imports point down}
-            - {pkg: github.com/headroom-dev/headroom/cli, desc: imports point down}
-            - {pkg: github.com/headroom-dev/headroom/enforce, desc: imports point down}
+            - {pkg: k8s.io/client-go, desc: this package does not talk to the API server}
         no-io:
           files:
-            - "${config-path}/qos/**"
-            - "${config-path}/plan/**"
-            - "${config-path}/workload/**"
+            - "${config-path}/{qos,internal/cpualloc,internal/plan,internal/workload}/**"
           deny:
             - {pkg: os, desc: this package does no I/O}
             - {pkg: io, desc: this package does no I/O}
             - {pkg: net$, desc: this package does no I/O}
             - {pkg: net/http, desc: this package does no I/O}
             - {pkg: log, desc: this package does no I/O}
-            - {pkg: k8s.io/client-go, desc: this package does no I/O}
             - {pkg: github.com/headroom-dev/headroom/internal/sysfile, desc: this package does no I/O}
-        policies:
-          files:
-            - "${config-path}/qos/*/*.go"
-          list-mode: lax
-          allow:
-            - github.com/headroom-dev/headroom/qos/policy
-            - github.com/headroom-dev/headroom/internal/cpualloc
-            - github.com/headroom-dev/headroom/qos/iobudget
-          deny:
-            - {pkg: github.com/headroom-dev/headroom/qos, desc: what a policy needs from another is a named input}
-        edges:
-          files:
-            - "${config-path}/agent/*/*.go"
-            - "${config-path}/cli/*/*.go"
-            - "!$test"
-          deny:
-            - {pkg: github.com/headroom-dev/headroom/agent$, desc: imports point down}
-            - {pkg: github.com/headroom-dev/headroom/cli$, desc: imports point down}
-        controller:
-          files:
-            - "${config-path}/controller/**"
-          deny:
-            - {pkg: github.com/headroom-dev/headroom/agent, desc: the controller knows nothing of nodes}
-            - {pkg: github.com/headroom-dev/headroom/cli, desc: imports point down}
-        product:
-          files:
-            - "$all"
-            - "!$test"
-            - "!${config-path}/test/**"
-          deny:
-            - {pkg: github.com/headroom-dev/headroom/test, desc: the product does not depend on its tests}
     gocritic:
       enabled-checks: [ruleguard]
       settings:

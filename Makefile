@@ -1,6 +1,9 @@
 # One setting for every build, so that they share Go's cache. Only the race
 # detector and the GPU helper need cgo.
 export CGO_ENABLED := 0
+# With -trimpath, clones share the cache too. Nothing here is run under a debugger, and builds are quicker
+# without its tables. make verify vets everything, so go test need not.
+export GOFLAGS := $(sort $(shell go env GOFLAGS) -trimpath -gcflags=all=-dwarf=false -vet=off)
 # NVML's bindings call every function that its header has deprecated.
 export CGO_CFLAGS := -O2 -g -Wno-deprecated-declarations
 

@@ -34,6 +34,13 @@ func threadWakeups(count int64, delay time.Duration) Wakeups {
 	return Wakeups{Count: count, Delay: delay, Late: max(0, delay-time.Duration(count)*PromptWakeup)}
 }
 
+const (
+	// ThrottleLag is how long after running into its own CPU limit a pod may still wait because of that.
+	ThrottleLag = 2 * time.Second
+	// StealFactor is how much waiting each unit of steal time explains: the wait itself, and the backlog after it.
+	StealFactor = 2
+)
+
 // readStolen reads steal time. It does so only when wanted, since the kernel is slow to generate /proc/stat
 // on a large machine.
 func (s *Sampler) readStolen(snap *Snapshot, wanted bool) {

@@ -6,7 +6,6 @@ import (
 	"github.com/headroom-dev/headroom/api"
 	"github.com/headroom-dev/headroom/internal/plan"
 	"github.com/headroom-dev/headroom/metrics"
-	"github.com/headroom-dev/headroom/qos/policy"
 )
 
 // resource is something that pods compete for.
@@ -133,7 +132,7 @@ func causeOf(symptom Symptom, excess Level, s *metrics.Snapshot, pod *metrics.Po
 		return OwnLimit
 	case r == disk && len(pod.Overrides.Limits.Disks) > 0 && batch < busy:
 		return OwnLimit
-	case symptom == CPUWait && Level(policy.StealFactor*s.Stolen.Value) >= excess/2:
+	case symptom == CPUWait && Level(metrics.StealFactor*s.Stolen.Value) >= excess/2:
 		return Hypervisor
 	case r == cpu && others+r.use(s, pod) >= float64(api.Percent(saturated).Of(capacity)):
 		// The node would be full without batch work.

@@ -11,7 +11,6 @@ import (
 	"github.com/headroom-dev/headroom/internal/plan"
 	"github.com/headroom-dev/headroom/internal/workload"
 	"github.com/headroom-dev/headroom/metrics"
-	"github.com/headroom-dev/headroom/qos/policy"
 )
 
 const (
@@ -183,7 +182,7 @@ func (st *step) examine(state *podState, pod *metrics.PodSample) {
 		s := &state.symptoms[i]
 		s.all = s.all.plus(Tally{1, level})
 		// The kernel counts a pod's own throttling as waiting too.
-		explained := symptom == CPUWait && now.Sub(state.throttledAt) <= policy.ThrottleLag
+		explained := symptom == CPUWait && now.Sub(state.throttledAt) <= metrics.ThrottleLag
 		if !explained && !pod.Starting && now.Sub(pod.Started) >= newPodGrace {
 			st.judge(s, symptom, level, pod)
 		}

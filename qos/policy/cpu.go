@@ -1,17 +1,12 @@
 package policy
 
 import (
-	"time"
 
 	"github.com/headroom-dev/headroom/api"
 	"github.com/headroom-dev/headroom/internal/workload"
 )
 
 const (
-	// ThrottleLag is how long after running into its own CPU limit a pod may still wait because of that.
-	ThrottleLag = 2 * time.Second
-	// StealFactor is how much waiting each unit of steal time explains: the wait itself, and the backlog after it.
-	StealFactor = 2
 	// crowdedPercent is the use of the shared CPUs below which batch work is not suspected.
 	crowdedPercent api.Percent = 50
 	// saturatedPercent is the use by other work above which the lowest weight may get nothing.

@@ -92,14 +92,14 @@ func (w waiter) step(
 	if pod.Recent.Throttled {
 		w.throttledAt = s.Time
 	}
-	if s.Time.Sub(w.throttledAt) <= policy.ThrottleLag {
+	if s.Time.Sub(w.throttledAt) <= metrics.ThrottleLag {
 		w.excessWait = 0
 		return w
 	}
 	w.throttledAt = time.Time{}
 
 	if waiting := pod.CPUPressure; s.Full && waiting.OK {
-		waiting.Value = max(0, waiting.Value-policy.StealFactor*s.Stolen.Value)
+		waiting.Value = max(0, waiting.Value-metrics.StealFactor*s.Stolen.Value)
 		if batchWasQuiet {
 			w.baselineWait += (waiting.Value - w.baselineWait) / 2
 		} else if waiting.Value < w.baselineWait {
@@ -110,7 +110,7 @@ func (w waiter) step(
 	case !suspect || s.Full && !pod.Recent.Waited.OK:
 		w.excessWait = 0
 	case pod.Recent.Waited.OK:
-		tolerated := allowed + w.baselineWait + policy.StealFactor*s.Stolen.Value
+		tolerated := allowed + w.baselineWait + metrics.StealFactor*s.Stolen.Value
 		allowance := time.Duration(float64(pod.Recent.Span) * float64(tolerated) / 100)
 		// Summed over threads, waiting can exceed the elapsed time.
 		w.excessWait = max(0, w.excessWait+min(pod.Recent.Waited.Value, pod.Recent.Span)-allowance)

@@ -11,7 +11,6 @@ import (
 	"github.com/headroom-dev/headroom/api"
 	"github.com/headroom-dev/headroom/internal/workload"
 	"github.com/headroom-dev/headroom/metrics"
-	"github.com/headroom-dev/headroom/qos/policy"
 )
 
 const (
@@ -92,7 +91,7 @@ func (e evidence) add(s *metrics.Snapshot, throttled map[types.UID]time.Time) (e
 			continue
 		}
 		late := api.Percent(min(100, 100*float64(wakeups.Late)/float64(e.span)))
-		stolen := min(late, policy.StealFactor*s.Stolen.Value)
+		stolen := min(late, metrics.StealFactor*s.Stolen.Value)
 		sample[pod.Owner.UID] = lateness{
 			pod: pod.Owner, share: late - stolen, stolen: stolen,
 			perWakeup: wakeups.Delay / time.Duration(wakeups.Count),

@@ -160,7 +160,7 @@ func (t tailState) step(in *policy.Input, usable [stepCount]bool) tailState {
 func recentlyThrottled(s *metrics.Snapshot, before map[types.UID]time.Time) map[types.UID]time.Time {
 	now := map[types.UID]time.Time{}
 	for uid, at := range before {
-		if s.Time.Sub(at) <= policy.ThrottleLag {
+		if s.Time.Sub(at) <= metrics.ThrottleLag {
 			now[uid] = at
 		}
 	}

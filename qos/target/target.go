@@ -165,7 +165,7 @@ func slowedBySteal(stolen api.Percent) api.Percent {
 	if stolen < leastStolen {
 		return 0
 	}
-	return policy.StealFactor * stolen
+	return metrics.StealFactor * stolen
 }
 
 func describe(services []*service) string {
