@@ -6,6 +6,7 @@ package agent
 import (
 	"context"
 	"log/slog"
+	"net/http"
 	"sync/atomic"
 	"time"
 
@@ -25,6 +26,7 @@ import (
 	"github.com/headroom-dev/headroom/agent/requests"
 	"github.com/headroom-dev/headroom/agent/state"
 	"github.com/headroom-dev/headroom/agent/telemetry"
+	"github.com/headroom-dev/headroom/enforce"
 	"github.com/headroom-dev/headroom/internal/mailbox"
 	"github.com/headroom-dev/headroom/internal/workload"
 	"github.com/headroom-dev/headroom/metrics"
@@ -57,6 +59,17 @@ type Options struct {
 	NVMLHelper              string
 	CDIDir, DevicePluginDir string
 	Log                     *slog.Logger
+	StandIns                StandIns
+}
+
+// StandIns let a test run the agent with no socket, on a tree of plain files. Each that is nil is the real thing.
+type StandIns struct {
+	// Serve is given each handler, in place of listening on its address.
+	Serve func(address string, handler http.Handler)
+	// Scrapes carries the requests for pods' histograms.
+	Scrapes http.RoundTripper
+	// Cgroups wraps the backend for cgroup files, since a plain file does not merge writes as io.max does.
+	Cgroups func(enforce.Backend) enforce.Backend
 }
 
 type agent struct {

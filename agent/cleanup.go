@@ -190,7 +190,7 @@ func (c *Cleanup) restore(ctx context.Context, store *state.Store) error {
 	if store != nil {
 		journal.Save = store.SaveJournal
 	}
-	return c.release(ctx, layout, newReconciler(layout, journal), releaseAll)
+	return c.release(ctx, layout, c.newReconciler(layout, journal), releaseAll)
 }
 
 func (c *Cleanup) release(

@@ -65,7 +65,7 @@ func FuzzState(f *testing.F) {
 			t.Error(err)
 		}
 		layout := cgroup.Layout{Mount: tree.Root + "/cgroup", Version: cgroup.V2, Pods: "/kubepods"}
-		newReconciler(layout, s.Journal()).Apply(plan.Plan{})
+		Options{}.newReconciler(layout, s.Journal()).Apply(plan.Plan{})
 		tree.Expect("outside/cpu.weight", "100")
 
 		machine := machineOf(4)

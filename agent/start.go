@@ -94,7 +94,8 @@ func (a *agent) lockCgroups() (notFound, err error) {
 	if err != nil {
 		return nil, err
 	}
-	a.cgroups = lockedCgroups{layout: layout, reconciler: newReconciler(layout, a.store.Journal()), cgroupLock: lock}
+	reconciler := a.newReconciler(layout, a.store.Journal())
+	a.cgroups = lockedCgroups{layout: layout, reconciler: reconciler, cgroupLock: lock}
 	a.cluster.UseLayout(layout)
 	return nil, nil
 }

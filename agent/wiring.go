@@ -26,6 +26,7 @@ import (
 	"github.com/headroom-dev/headroom/internal/cgroup"
 	"github.com/headroom-dev/headroom/internal/decisions"
 	"github.com/headroom-dev/headroom/internal/threads"
+	"github.com/headroom-dev/headroom/internal/traffic"
 	"github.com/headroom-dev/headroom/metrics/health"
 	"github.com/headroom-dev/headroom/qos/pinning"
 	"github.com/headroom-dev/headroom/resctrl"
@@ -36,7 +37,7 @@ func newAgent(o Options, store *state.Store, client *kube.Client) (*agent, error
 		Options:        o,
 		client:         client,
 		store:          store,
-		latencies:      latency.NewReader(),
+		latencies:      latency.NewReader(o.StandIns.Scrapes),
 		trials:         requests.NewTrials(client, o.NodeName, o.Log),
 		pinSaver:       state.NewPinSaver(store),
 		wakeUps:        make(chan struct{}, 1),
@@ -91,36 +92,49 @@ func (a *agent) podsGPUsRead() {
 
 // newReconciler returns a reconciler over the backends that the loop writes to. resctrl and the network have
 // workers of their own.
-func newReconciler(layout cgroup.Layout, journal enforce.Journal) *enforce.Reconciler {
+func (o Options) newReconciler(layout cgroup.Layout, journal enforce.Journal) *enforce.Reconciler {
 	if layout.HasXattrs() {
 		journal.Xattrs = layout
 	}
-	return enforce.New(journal,
-		cgroup.NewBackend(layout),
-		threads.NewBackend(layout, layout.Proc),
-	)
+	var cgroups enforce.Backend = cgroup.NewBackend(layout)
+	if wrap := o.StandIns.Cgroups; wrap != nil {
+		cgroups = wrap(cgroups)
+	}
+	return enforce.New(journal, cgroups, threads.NewBackend(layout, layout.Proc))
 }
 
 func (a *agent) serveHTTP(edges *workers) error {
-	if a.Listen != "" {
-		listener, err := new(net.ListenConfig).Listen(edges.ctx, "tcp", a.Listen)
-		if err != nil {
-			return fmt.Errorf("--listen: %w", err)
-		}
-		handler := a.telemetry.Handler(a.client.MayReadPodMetrics, a.Log)
-		edges.start(func(ctx context.Context) { telemetry.Serve(ctx, listener, handler, a.Log) })
+	listen := func(ctx context.Context, address string) (net.Listener, error) {
+		return new(net.ListenConfig).Listen(ctx, "tcp", address)
 	}
-	if a.RecordsListen != "" {
-		listener, err := telemetry.ListenOnLoopback(edges.ctx, a.RecordsListen)
-		if err != nil {
-			return fmt.Errorf("--records-listen: %w", err)
-		}
-		mux := http.NewServeMux()
-		mux.Handle("/", decisions.Handler(a.StateDir))
-		mux.Handle(health.Route, health.Handler(a.archive.Minutes))
-		edges.start(func(ctx context.Context) { telemetry.Serve(ctx, listener, mux, a.Log) })
+	series := a.telemetry.Handler(a.client.MayReadPodMetrics, a.Log)
+	if err := a.serve(edges, listen, a.Listen, series); err != nil {
+		return fmt.Errorf("--listen: %w", err)
+	}
+	records := http.NewServeMux()
+	records.Handle("/", decisions.Handler(a.StateDir))
+	records.Handle(health.Route, health.Handler(a.archive.Minutes))
+	if err := a.serve(edges, telemetry.ListenOnLoopback, a.RecordsListen, records); err != nil {
+		return fmt.Errorf("--records-listen: %w", err)
 	}
 	return nil
+}
+
+func (a *agent) serve(
+	edges *workers, listen func(context.Context, string) (net.Listener, error), address string, handler http.Handler,
+) error {
+	if address == "" {
+		return nil
+	}
+	if a.StandIns.Serve != nil {
+		a.StandIns.Serve(address, handler)
+		return nil
+	}
+	listener, err := listen(edges.ctx, address)
+	if err == nil {
+		edges.start(func(ctx context.Context) { telemetry.Serve(ctx, listener, handler, a.Log) })
+	}
+	return err
 }
 
 func (a *agent) startEdges(edges *workers) {
@@ -149,7 +163,7 @@ func (a *agent) startNodeEdges(edges *workers) {
 	}
 	a.rdt = hardware.NewRDTWorker(resctrl.Dir(a.Host.Sys), layout.Threads, a.recorder.Add)
 	edges.start(a.rdt.Run)
-	a.network = network.NewWorker(layout, a.recorder.Add)
+	a.network = network.NewWorker(layout, traffic.OrLinux(a.Host.Network), a.recorder.Add)
 	edges.start(a.network.Run)
 	edges.start(a.trials.Run)
 	edges.start(requests.NewHistories(a.client, a.NodeName, a.archive.Minutes, a.Log).Run)

@@ -34,7 +34,7 @@ func (s *Sampler) readLink(snap *Snapshot) {
 	batch, _ := snap.Class(api.ClassBatch)
 	batchIsActive := batch.NetworkUse[plan.Inbound].Value+batch.NetworkUse[plan.Outbound].Value >= activeTraffic
 	if !batchIsActive && snap.Time.Sub(s.link.at) < quietInterval {
-		s.pinger.Exchange(nil)
+		s.network.Exchange(nil)
 		return
 	}
 	snap.Link = NetworkUse{}
@@ -58,12 +58,12 @@ func (s *Sampler) readRoundTrips(snap *Snapshot, ping bool) {
 	peers := sets.New[netip.Addr]()
 	for _, i := range talkers {
 		network := &s.inOrder[i].network
-		snap.Pods[i].Network.RoundTrips = network.roundTrips(local)
+		snap.Pods[i].Network.RoundTrips = network.roundTrips(s.network, local)
 		if peer := network.toPing.Peer; peer.IsValid() && ping {
 			peers.Insert(peer)
 		}
 	}
-	replies := s.pinger.Exchange(peers.UnsortedList())
+	replies := s.network.Exchange(peers.UnsortedList())
 	for _, i := range talkers {
 		connection := s.inOrder[i].network.toPing
 		snap.Pods[i].Network.RoundTrips.Queue = queueing(replies[connection.Peer], connection.Shortest)

@@ -73,7 +73,7 @@ func (p *podSampler) readNetwork(now time.Time) {
 
 func (p *podSampler) findNamespace(now time.Time) bool {
 	n := &p.network
-	if now.Sub(n.lookedAt) < slowInterval || !p.sampler.realProcesses {
+	if now.Sub(n.lookedAt) < slowInterval || !p.sampler.hasNamespaces {
 		return false
 	}
 	var err error

@@ -22,8 +22,8 @@ type RoundTrips struct {
 	Retransmitted api.Percent
 }
 
-func (n *podNetwork) roundTrips(local sets.Set[netip.Addr]) RoundTrips {
-	all, _ := n.namespace.Connections()
+func (n *podNetwork) roundTrips(kernel traffic.Kernel, local sets.Set[netip.Addr]) RoundTrips {
+	all, _ := kernel.Connections(n.namespace)
 	all = slices.DeleteFunc(all, func(c traffic.Connection) bool { return c.Peer.IsLoopback() || local.Has(c.Peer) })
 	before := n.connections
 	n.connections = make(map[uint64]traffic.Connection, len(all))

@@ -25,6 +25,8 @@ const (
 // Host says where the node's own files are mounted.
 type Host struct {
 	Proc, Sys, KubeletDir string
+	// Network is nil, except where a test stands in for the kernel.
+	Network traffic.Kernel
 }
 
 // Sampler makes snapshots. It keeps its files open, and is not safe for concurrent use.
@@ -43,19 +45,19 @@ type Sampler struct {
 	batchUsesDisks bool
 	// countsIO is Kernel.CountsIO.
 	countsIO bool
-	// realProcesses is unset on a tree of plain files, whose process ids are made up.
-	realProcesses bool
+	// hasNamespaces is unset on a tree of plain files, whose process ids are made up, unless its network is too.
+	hasNamespaces bool
 	// missingModules is read once, since the lists are large.
 	missingModules []string
 	// knewCPUManager is set once the kubelet's CPU manager policy has been known.
 	knewCPUManager bool
 
-	node   nodeSampler
-	io     *ioSampler
-	disks  diskSampler
-	link   linkSampler
-	pinger traffic.Pinger
-	pods   map[workload.PodKey]*podSampler
+	node    nodeSampler
+	io      *ioSampler
+	disks   diskSampler
+	link    linkSampler
+	network traffic.Kernel
+	pods    map[workload.PodKey]*podSampler
 	// inOrder holds the sampler of each entry of last.Pods.
 	inOrder []*podSampler
 	last    Snapshot
@@ -80,7 +82,8 @@ func NewSampler(host Host, layout cgroup.Layout) (*Sampler, error) {
 	s.node.stat = sysfile.New(filepath.Join(host.Proc, "stat"))
 	s.io = newIOSampler(host)
 	s.disks.sys = host.Sys
-	s.realProcesses = layout.IsReal()
+	s.network = traffic.OrLinux(host.Network)
+	s.hasNamespaces = layout.IsReal() || host.Network != nil
 	s.missingModules = traffic.MissingModules(host.Proc)
 	_, err = s.node.pods.CPUStall()
 	s.psi = err == nil
@@ -89,7 +92,7 @@ func NewSampler(host Host, layout cgroup.Layout) (*Sampler, error) {
 
 // Close releases the open files.
 func (s *Sampler) Close() {
-	s.pinger.Exchange(nil)
+	s.network.Exchange(nil)
 	s.node.root.Close()
 	s.node.pods.Close()
 	s.node.meminfo.Close()
@@ -158,7 +161,7 @@ func (s *Sampler) readSharedIO(snap *Snapshot) {
 		snap.Link = NetworkUse{}
 		s.disks.last = nil
 		s.link = linkSampler{}
-		s.pinger.Exchange(nil)
+		s.network.Exchange(nil)
 		return
 	}
 	snap.DiskLoads = s.disks.loads(snap.Pods, snap.Time)

@@ -39,7 +39,8 @@ func newHost(t *testing.T, version cgroup.Version) host {
 	h.set("/kubepods", counters{})
 	var err error
 	layout := cgroup.Layout{Mount: h.Root + "/cgroup", Version: version, Pods: "/kubepods"}
-	h.sampler, err = NewSampler(Host{h.Root + "/proc", h.Root + "/sys", h.Root + "/kubelet"}, layout)
+	host := Host{Proc: h.Root + "/proc", Sys: h.Root + "/sys", KubeletDir: h.Root + "/kubelet"}
+	h.sampler, err = NewSampler(host, layout)
 	if err != nil {
 		t.Fatal(err)
 	}

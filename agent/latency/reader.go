@@ -46,8 +46,14 @@ type follower struct {
 	news metrics.Latency
 }
 
-// NewReader returns a Reader that follows no pod.
-func NewReader() *Reader { return &Reader{client: newClient()} }
+// NewReader returns a Reader that follows no pod. With a nil transport it reaches pods over the network.
+func NewReader(transport http.RoundTripper) *Reader {
+	client := newClient()
+	if transport != nil {
+		client.Transport = transport
+	}
+	return &Reader{client: client}
+}
 
 // Submit starts the readings that are due, without blocking. It is called on each full tick. The subject of a trial
 // gets no rest, since each turn needs a reading at both ends.

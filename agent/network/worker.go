@@ -27,6 +27,7 @@ const addressInterval = time.Minute
 // device shows whose it is, and there is nothing to restore.
 type Worker struct {
 	layout     cgroup.Layout
+	kernel     traffic.Kernel
 	backend    *traffic.Backend
 	reconciler *enforce.Reconciler
 	record     func(...plan.Record)
@@ -45,10 +46,10 @@ type job struct {
 }
 
 // NewWorker changes nothing until it is given a plan.
-func NewWorker(layout cgroup.Layout, record func(...plan.Record)) *Worker {
-	backend := traffic.NewBackend(layout, layout.Proc)
+func NewWorker(layout cgroup.Layout, kernel traffic.Kernel, record func(...plan.Record)) *Worker {
+	backend := traffic.NewBackend(layout, layout.Proc, kernel)
 	return &Worker{
-		layout: layout, backend: backend, reconciler: enforce.New(enforce.Journal{}, backend),
+		layout: layout, kernel: kernel, backend: backend, reconciler: enforce.New(enforce.Journal{}, backend),
 		record: record, jobs: make(chan job, 1),
 	}
 }
@@ -125,7 +126,7 @@ func (w *Worker) listNodeAddresses(now time.Time) error {
 	if now.Sub(w.listedAt) < addressInterval {
 		return nil
 	}
-	addresses, err := traffic.NodeAddresses(w.layout.Proc)
+	addresses, err := w.kernel.NodeAddresses(w.layout.Proc)
 	if err == nil {
 		w.nodeAddresses = addresses
 		w.listedAt = now
@@ -149,7 +150,7 @@ func (w *Worker) refresh(settings []plan.Setting) (firstErr error) {
 
 // Leftovers returns a reconciler that has taken over the limits of every pod on the node, for their release.
 func Leftovers(layout cgroup.Layout) *enforce.Reconciler {
-	backend := traffic.NewBackend(layout, layout.Proc)
+	backend := traffic.NewBackend(layout, layout.Proc, new(traffic.Linux))
 	var journal enforce.Journal
 	for _, pod := range layout.PodCgroups() {
 		for _, direction := range backend.Limited(pod) {

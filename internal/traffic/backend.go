@@ -25,12 +25,15 @@ const (
 type Backend struct {
 	proc    string
 	members Members
+	kernel  Kernel
 	// local holds the addresses that are on this node, sorted.
 	local []netip.Addr
 }
 
 // NewBackend takes the folder at which the node's procfs is mounted.
-func NewBackend(members Members, proc string) *Backend { return &Backend{proc: proc, members: members} }
+func NewBackend(members Members, proc string, kernel Kernel) *Backend {
+	return &Backend{proc: proc, members: members, kernel: kernel}
+}
 
 // Control returns nil for another backend's knob.
 func (b *Backend) Control(knob plan.Knob) *backend.Control {
@@ -63,18 +66,18 @@ func (b *Backend) control(direction plan.Direction) *backend.Control {
 			return ""
 		},
 		Open: backend.ReadWith(func(pod workload.CgroupPath) (text string, err error) {
-			err = b.inPod(pod, direction, func(s shaper) (err error) {
-				text, err = s.read()
+			err = b.inPod(pod, direction, func(s Shaper) (err error) {
+				text, err = s.Read()
 				return err
 			})
 			return text, err
 		}),
 		Write: func(pod workload.CgroupPath, text string) error {
-			return b.inPod(pod, direction, func(s shaper) error {
+			return b.inPod(pod, direction, func(s Shaper) error {
 				if text == Unlimited {
-					return s.remove()
+					return s.Remove()
 				}
-				return s.set(uint64(bytesPerSecond(text)), b.local)
+				return s.Set(uint64(bytesPerSecond(text)), b.local)
 			})
 		},
 	}
@@ -101,12 +104,7 @@ func (b *Backend) SetLocal(addresses []netip.Addr) (changed bool) {
 // Refresh gives a pod's limit the latest local addresses, if there is such a limit.
 func (b *Backend) Refresh(pod workload.CgroupPath, knob plan.Knob) error {
 	direction, _ := directionOf(knob)
-	return b.inPod(pod, direction, func(s shaper) error {
-		if s.device == nil {
-			return nil
-		}
-		return s.setFilters(b.local)
-	})
+	return b.inPod(pod, direction, func(s Shaper) error { return s.Refresh(b.local) })
 }
 
 // Limited lists the directions in which a pod has a limit of ours, or part of one.
@@ -124,7 +122,7 @@ func (b *Backend) Limited(pod workload.CgroupPath) (directions []plan.Direction)
 	return directions
 }
 
-func (b *Backend) inPod(pod workload.CgroupPath, direction plan.Direction, do func(shaper) error) error {
+func (b *Backend) inPod(pod workload.CgroupPath, direction plan.Direction, do func(Shaper) error) error {
 	namespace, err := PodNamespace(b.proc, b.members, pod)
 	if err != nil {
 		return err
@@ -132,10 +130,10 @@ func (b *Backend) inPod(pod workload.CgroupPath, direction plan.Direction, do fu
 	if namespace.IsNodes {
 		return errors.New("the pod is on the node's own network, which Headroom never changes")
 	}
-	s, err := openShaper(namespace, direction)
+	s, err := b.kernel.OpenShaper(namespace, direction)
 	if err == nil {
 		err = do(s)
-		s.handle.Close()
+		s.Close()
 	}
 	switch {
 	case err == nil:

@@ -53,7 +53,7 @@ type (
 
 // Connections returns some of the namespace's connections. The library's own function cannot stop early, and
 // would hold every connection of a large server in memory.
-func (n Namespace) Connections() (all []Connection, err error) {
+func (*Linux) Connections(n Namespace) (all []Connection, err error) {
 	for _, family := range []uint8{unix.AF_INET, unix.AF_INET6} {
 		if !n.hasSockets(family) {
 			continue

@@ -71,6 +71,9 @@ func PodNamespace(proc string, members Members, pod workload.CgroupPath) (Namesp
 	return n, nil
 }
 
+// Process is the folder in procfs through which the namespace was found.
+func (n Namespace) Process() string { return n.dir }
+
 func (n Namespace) file() string { return filepath.Join(n.dir, "ns/net") }
 
 func (n Namespace) open() (netns.NsHandle, error) { return netns.GetFromPath(n.file()) }

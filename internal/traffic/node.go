@@ -16,7 +16,7 @@ import (
 const maxNodeAddresses = 64
 
 // NodeAddresses lists the node's own addresses. The kubelet's probes come from one of them.
-func NodeAddresses(proc string) (addresses []netip.Addr, err error) {
+func (*Linux) NodeAddresses(proc string) (addresses []netip.Addr, err error) {
 	handle, err := openHandle(NodeNamespace(proc))
 	if err != nil {
 		return nil, err

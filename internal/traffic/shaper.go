@@ -45,10 +45,11 @@ func openHandle(n Namespace) (*netlink.Handle, error) {
 	return netlink.NewHandleAt(namespace, unix.NETLINK_ROUTE)
 }
 
-func openShaper(n Namespace, direction plan.Direction) (shaper, error) {
+// OpenShaper enters a pod's namespace.
+func (*Linux) OpenShaper(n Namespace, direction plan.Direction) (Shaper, error) {
 	handle, err := openHandle(n)
 	if err != nil {
-		return shaper{}, fmt.Errorf("entering the pod's network: %w", err)
+		return nil, fmt.Errorf("entering the pod's network: %w", err)
 	}
 	s := shaper{handle: handle, direction: direction}
 	links, err := handle.LinkList()
@@ -71,7 +72,16 @@ func openShaper(n Namespace, direction plan.Direction) (shaper, error) {
 	return s, err
 }
 
-func (s shaper) read() (string, error) {
+func (s shaper) Close() { s.handle.Close() }
+
+func (s shaper) Refresh(local []netip.Addr) error {
+	if s.device == nil {
+		return nil
+	}
+	return s.setFilters(local)
+}
+
+func (s shaper) Read() (string, error) {
 	if s.device == nil {
 		return Unlimited, nil
 	}
@@ -89,8 +99,8 @@ func (s shaper) read() (string, error) {
 	return incomplete, nil
 }
 
-// set makes or changes the limit. If a step fails, it removes the limit.
-func (s shaper) set(bytesPerSecond uint64, local []netip.Addr) error {
+// Set makes or changes the limit. If a step fails, it removes the limit.
+func (s shaper) Set(bytesPerSecond uint64, local []netip.Addr) error {
 	hasHooks, err := s.hasHooks()
 	if err != nil {
 		return err
@@ -106,7 +116,7 @@ func (s shaper) set(bytesPerSecond uint64, local []netip.Addr) error {
 	}
 	err = s.setUp(bytesPerSecond, local, hasHooks)
 	if err != nil {
-		return errors.Join(err, s.remove())
+		return errors.Join(err, s.Remove())
 	}
 	return nil
 }
@@ -154,7 +164,7 @@ func (s shaper) hasHooks() (bool, error) {
 	return slices.ContainsFunc(qdiscs, isHooks), err
 }
 
-func (s shaper) remove() error {
+func (s shaper) Remove() error {
 	if s.device == nil {
 		return nil
 	}
