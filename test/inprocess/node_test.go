@@ -43,6 +43,8 @@ type node struct {
 	pods    []*pod
 	// each runs after every tick, for checks that must always hold.
 	each func()
+	// adapt lets optional stand-ins change the options of each agent that starts.
+	adapt []func(*agent.Options)
 
 	serial   int
 	syncedAt time.Time
@@ -79,7 +81,7 @@ func (n *node) must(err error) {
 
 func (n *node) options() agent.Options {
 	root := n.tree.Root
-	return agent.Options{
+	options := agent.Options{
 		NodeName:        nodeName,
 		Namespace:       "headroom-system",
 		API:             &rest.Config{Host: "http://api.invalid", Transport: n.api},
@@ -91,6 +93,10 @@ func (n *node) options() agent.Options {
 		Host:            metrics.Host{Proc: root + "/proc", Sys: root + "/sys", KubeletDir: n.kubelet.dir},
 		Log:             slog.New(slog.DiscardHandler),
 	}
+	for _, adapt := range n.adapt {
+		adapt(&options)
+	}
+	return options
 }
 
 // start runs an agent, and gives it time for its first ticks.

@@ -37,19 +37,17 @@ func kindOfRequest(resource string) schema.GroupVersionKind {
 	return schema.GroupVersionKind{Group: api.Group, Version: api.Version, Kind: kinds[resource]}
 }
 
+// addRequestKinds gives the cluster the two kinds, for the agents that start from now on.
+func (n *node) addRequestKinds() *requestServer {
+	s := &requestServer{apiServer: n.api, requests: map[string][]object{}, streams: map[string][]*watchStream{}}
+	n.adapt = append(n.adapt, func(o *agent.Options) { o.API.Transport = s })
+	return s
+}
+
 // startWithRequests is start, in a cluster that has the two kinds.
 func (n *node) startWithRequests() *requestServer {
-	s := &requestServer{apiServer: n.api, requests: map[string][]object{}, streams: map[string][]*watchStream{}}
-	options := n.options()
-	options.API.Transport = s
-	ctx, cancel := context.WithCancel(n.Context())
-	done := make(chan error)
-	go func() { done <- agent.Run(ctx, options) }()
-	n.stopAgent = func() {
-		cancel()
-		n.must(<-done)
-	}
-	n.run(3 * time.Second)
+	s := n.addRequestKinds()
+	n.start()
 	return s
 }
 
