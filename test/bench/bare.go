@@ -8,6 +8,7 @@ import (
 	"path"
 	"path/filepath"
 	"strconv"
+	"strings"
 	"syscall"
 
 	"golang.org/x/sys/unix"
@@ -44,16 +45,16 @@ func (b *bench) bare(ctx context.Context, c colocation, allControls bool) ([]res
 	conditions := []condition{
 		{name: "alone", enter: with(controls{})},
 		{name: "slices", enter: with(controls{shortSlices: true}), batch: true},
-		{name: "slices, cpu.idle", enter: with(controls{shortSlices: true, idlePod: true}), batch: true},
+		{name: "cpu.idle", enter: with(controls{shortSlices: true, idlePod: true}), batch: true},
 	}
 	if allControls {
 		idleThreads := controls{shortSlices: true, idleThreads: true}
 		separateCPUs := controls{shortSlices: true, separateCPUs: true}
 		conditions = append(conditions,
-			condition{name: "alone, slices", enter: with(controls{shortSlices: true})},
-			condition{name: "weight only", enter: with(controls{}), batch: true},
-			condition{name: "slices, SCHED_IDLE", enter: with(idleThreads), batch: true},
-			condition{name: "slices, separate CPUs", enter: with(separateCPUs), batch: true})
+			condition{name: "slices alone", enter: with(controls{shortSlices: true})},
+			condition{name: "weight", enter: with(controls{}), batch: true},
+			condition{name: "SCHED_IDLE", enter: with(idleThreads), batch: true},
+			condition{name: "separate CPUs", enter: with(separateCPUs), batch: true})
 	}
 	daemons := append(controlPlane(), "kubelet", "containerd")
 	if err := signalDaemons(daemons, syscall.SIGSTOP); err != nil {
@@ -63,7 +64,16 @@ func (b *bench) bare(ctx context.Context, c colocation, allControls bool) ([]res
 	if err := errors.Join(err, signalDaemons(daemons, syscall.SIGCONT)); err != nil {
 		return nil, err
 	}
-	return nil, errors.Join(printOutcomes(c.job, outcomes...), p.stop(ctx))
+	name := "bare-" + c.name
+	if allControls {
+		name = "controls-" + c.name
+	}
+	var slowdowns []string
+	for _, o := range outcomes[1:] {
+		slowdowns = append(slowdowns, o.name+" "+slowdown(o, outcomes[0]).format("x"))
+	}
+	results := []result{{name: name, figure: "p99 / alone", measured: strings.Join(slowdowns, "; ")}}
+	return results, errors.Join(printOutcomes(c.job, outcomes...), p.stop(ctx))
 }
 
 func (b *bench) setControls(p pair, place placement, set controls) error {

@@ -38,7 +38,7 @@ func (b *bench) burst(ctx context.Context) ([]result, error) {
 	}
 	ratio := func(w []window) float64 { return float64(median(w).p99) / float64(median(free).p99) }
 	return []result{{
-		"burst", fmt.Sprintf("first p99 / no limit (%.2f ms)", median(free).p99.Seconds()*1000),
+		"burst", fmt.Sprintf("p99 / no limit (%.2f ms), median of %d", median(free).p99.Seconds()*1000, b.rounds),
 		fmt.Sprintf("%.2fx", ratio(stock)), fmt.Sprintf("%.2fx", ratio(headroom)), "<= 1.25x", ratio(headroom) <= 1.25,
 	}}, nil
 }

@@ -76,13 +76,16 @@ func (b *bench) churn(ctx context.Context) (results []result, err error) {
 		pods += len(wave)
 		records = max(records, stateSize(true))
 	}
-	name := fmt.Sprintf("churn of %d pods", pods)
+	const name = "churn"
+	results = append(results, result{name: name, figure: "pods replaced", measured: fmt.Sprint(pods)})
 	for _, l := range levels {
 		thirds := slices.Collect(slices.Chunk(l.readings, (len(l.readings)+2)/3))
 		first := medianOf(thirds[0])
 		last := medianOf(thirds[2])
-		measured := fmt.Sprintf("%.0f, %.0f, %.0f", first, medianOf(thirds[1]), last)
-		results = append(results, result{name, l.name, "", measured, "within 10%", first > 0 && last <= 1.1*first})
+		results = append(results, result{
+			name, l.name, fmt.Sprintf("%.0f", first), fmt.Sprintf("%.0f", last),
+			"<= 1.1x", first > 0 && last <= 1.1*first,
+		})
 	}
 	results = append(results, result{
 		name, "records at their largest", "", fmt.Sprintf("%.1f MiB", records/(1<<20)),

@@ -234,17 +234,17 @@ func (b *bench) servers(ctx context.Context) (results []result, err error) {
 			return float64(comparison{stock: outcome{turns: turns[0]}, headroom: outcome{turns: turns[1]}}.kept())
 		}, found.stock.turns, found.headroom.turns))
 	}
-	const name = "geometric mean"
+	const name = "servers"
 	meanKept := api.Percent(geometricMean(kept).value)
 	return append(results,
-		slowdownResult(name, geometricMean(stock), geometricMean(headroom), 1.15),
+		slowdownResult(name, "geometric mean of p99 / alone", geometricMean(stock), geometricMean(headroom), 1.15),
 		result{name, "batch CPU / stock", "", meanKept.String(), ">= 85%", meanKept >= 85},
 	), nil
 }
 
 // slowdownResult is met only if the whole interval is.
-func slowdownResult(name string, stock, headroom estimate, most float64) result {
-	r := result{name, "p99 / alone", stock.format("x"), headroom.format("x"), "", true}
+func slowdownResult(name, figure string, stock, headroom estimate, most float64) result {
+	r := result{name, figure, stock.format("x"), headroom.format("x"), "", true}
 	if most > 0 {
 		r.target = fmt.Sprintf("<= %.2fx", most)
 		r.met = headroom.high <= most
@@ -255,7 +255,8 @@ func slowdownResult(name string, stock, headroom estimate, most float64) result 
 func (c colocation) judge(found comparison) []result {
 	stock := slowdown(found.stock, found.alone)
 	headroom := slowdown(found.headroom, found.alone)
-	results := []result{slowdownResult(c.name, stock, headroom, c.maxSlowdown)}
+	figure := fmt.Sprintf("p99 / alone (%.2f ms)", quantileMillis(found.alone, 0.99).value)
+	results := []result{slowdownResult(c.name, figure, stock, headroom, c.maxSlowdown)}
 	if c.leastKept > 0 {
 		kept := found.kept()
 		results = append(results, result{

@@ -74,5 +74,6 @@ func timeUntil(poll time.Duration, cause func() error, effect func() (bool, erro
 func delayResult(name, figure string, delays []time.Duration, target time.Duration) result {
 	delay := medianOf(delays)
 	measured := fmt.Sprintf("%v (worst %v)", delay, slices.Max(delays))
+	figure += fmt.Sprint(", median of ", len(delays))
 	return result{name, figure, "", measured, fmt.Sprint("<= ", target), delay <= target}
 }

@@ -113,15 +113,15 @@ func (c floodCase) results(stock floodTurn, alone, rises []time.Duration, shares
 		target += " of stock"
 	}
 	batch := result{
-		c.name, "batch work's share", percent(stock.share),
+		c.name, "batch share", percent(stock.share),
 		fmt.Sprintf("%s, worst %s", percent(medianOf(shares)), percent(slices.Min(shares))),
 		target, slices.Min(shares) >= least,
 	}
 	if c.service == nil {
 		return []result{batch}
 	}
-	figure := fmt.Sprintf("p99 over alone's %.1f to %.1f ms",
-		slices.Min(alone).Seconds()*1000, slices.Max(alone).Seconds()*1000)
+	figure := fmt.Sprintf("rise of p99 (alone %.1f to %.1f ms), %d rounds",
+		slices.Min(alone).Seconds()*1000, slices.Max(alone).Seconds()*1000, len(rises))
 	return []result{{
 		c.name, figure, more(stock.p99 - medianOf(alone)),
 		fmt.Sprintf("%s, worst %s", more(medianOf(rises)), more(slices.Max(rises))),

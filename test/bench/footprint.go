@@ -62,7 +62,7 @@ func (b *bench) shortFootprint(ctx context.Context) ([]result, error) {
 
 func (b *bench) measureFootprint(ctx context.Context, whole bool) (results []result, err error) {
 	var p pair
-	add := func(name string, mostCPU api.Millicores, mostRSS api.Bytes, steady bool) func() error {
+	add := func(name, beside string, mostCPU api.Millicores, mostRSS api.Bytes, steady bool) func() error {
 		return func() error {
 			if steady {
 				if err := b.awaitSteadyOffer(ctx); err != nil {
@@ -70,18 +70,10 @@ func (b *bench) measureFootprint(ctx context.Context, whole bool) (results []res
 				}
 			}
 			c, err := b.agentCost(ctx)
-			progress("%s  %+v", name, c)
-			results = append(results, result{
-				name, "agent's CPU", "", fmt.Sprintf("%.1fm", c.cpu), fmt.Sprint("<= ", mostCPU), c.cpu <= mostCPU,
-			})
-			if mostRSS > 0 {
-				rss := fmt.Sprintf("%.1f MiB", float64(c.rss)/(1<<20))
-				results = append(results, result{name, "agent's RSS", "", rss, "<= " + mostRSS.Mi(), c.rss <= mostRSS})
-			}
+			progress("%s  %+v", beside, c)
+			results = append(results, c.against(name, beside, mostCPU, mostRSS)...)
 			if steady {
-				results = append(results,
-					result{name, "cgroup writes but repairs", "", fmt.Sprint(c.cgroupWrites), "0", c.cgroupWrites == 0},
-					result{name, "API writes a minute", "", fmt.Sprintf("%.1f", c.apiWrites), "<= 2", c.apiWrites <= 2})
+				results = append(results, c.steadyWrites(beside)...)
 			}
 			return err
 		}
@@ -102,10 +94,10 @@ func (b *bench) measureFootprint(ctx context.Context, whole bool) (results []res
 				return b.startAgent(ctx, everything)
 			}
 			start, err := b.firstEnforcement(ctx, p.batch)
-			results = append(results, delayResult("100 idle pods", "start to first enforcement", start, 2*time.Second))
+			results = append(results, delayResult("footprint", "start to first limit", start, 2*time.Second))
 			return err
 		},
-		add("100 idle pods", 8, 48<<20, whole),
+		add("footprint-100", "100 idle pods", 8, 48<<20, whole),
 		func() error {
 			service := cluster.Workload{
 				Name:    "service",
@@ -121,7 +113,7 @@ func (b *bench) measureFootprint(ctx context.Context, whole bool) (results []res
 			}
 			return err
 		},
-		add("100 pods, two busy", 15, 0, false),
+		add("footprint-100", "100 pods, two busy", 15, 0, false),
 	)
 	if err != nil || !whole {
 		return results, errors.Join(err, b.emptyNode(ctx))
@@ -129,7 +121,7 @@ func (b *bench) measureFootprint(ctx context.Context, whole bool) (results []res
 	err = inTurn(
 		// The agent and the batch pod are two of the kubelet's 250.
 		func() error { return errors.Join(p.batch.Spin(ctx, 0), p.service.Delete(ctx), b.addReplicas(ctx, 148)) },
-		add("250 pods", 25, 55<<20, true),
+		add("footprint", "250 pods", 25, 55<<20, true),
 		func() error {
 			object, err := cluster.Run(ctx, "kubectl", "get", "--raw", "/apis/headroom.dev/v1alpha1/nodemetrics/host")
 			var report api.NodeMetric
@@ -140,12 +132,33 @@ func (b *bench) measureFootprint(ctx context.Context, whole bool) (results []res
 				return fmt.Errorf("the NodeMetric lists %d of 250 pods", listed)
 			}
 			size := fmt.Sprintf("%.1f KiB", float64(len(object))/1024)
-			results = append(results, result{"250 pods", "NodeMetric", "", size, "<= 40 KiB", len(object) <= 40<<10})
+			results = append(results, result{
+				"footprint", "NodeMetric, 250 pods", "", size, "<= 40 KiB", len(object) <= 40<<10,
+			})
 			return nil
 		},
 		func() error { return b.emptyNode(ctx) },
 	)
 	return results, err
+}
+
+// against judges the CPU, and the RSS if it has a bound.
+func (c cost) against(name, beside string, mostCPU api.Millicores, mostRSS api.Bytes) []result {
+	cpu := fmt.Sprintf("%.1fm", c.cpu)
+	results := []result{{name, "CPU, " + beside, "", cpu, fmt.Sprint("<= ", mostCPU), c.cpu <= mostCPU}}
+	if mostRSS > 0 {
+		rss := fmt.Sprintf("%.1f MiB", float64(c.rss)/(1<<20))
+		results = append(results, result{name, "RSS, " + beside, "", rss, "<= " + mostRSS.Mi(), c.rss <= mostRSS})
+	}
+	return results
+}
+
+func (c cost) steadyWrites(beside string) []result {
+	const name = "footprint"
+	return []result{
+		{name, "cgroup writes but repairs, " + beside, "", fmt.Sprint(c.cgroupWrites), "0", c.cgroupWrites == 0},
+		{name, "API writes a minute, " + beside, "", fmt.Sprintf("%.1f", c.apiWrites), "<= 2", c.apiWrites <= 2},
+	}
 }
 
 // firstEnforcement times a new agent, on an untouched node, from the start of its process until a batch pod has the

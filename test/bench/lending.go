@@ -47,15 +47,16 @@ func lending(context.Context) (results []result, err error) {
 		}
 		for _, rule := range []api.LendingRule{api.LendByUsage, api.LendByPeak} {
 			share, violations := replay(nodes, rule)
-			figure := fmt.Sprintf("%.3f at %.2f%%", share, violations)
-			if rule != api.LendByPeak {
-				progress("lending: by %s, the %s gives %s", rule, day.role, figure)
-			} else {
-				results = append(results, result{
-					"lending", "lent / oracle, " + day.role, "0", figure,
-					">= 0.72 at <= 1%", share >= 0.72 && violations <= 1,
-				})
+			r := result{
+				name:     "lending",
+				figure:   fmt.Sprintf("lent / oracle, at violations: %s, %s", rule, day.role),
+				measured: fmt.Sprintf("%.3f at %.2f%%", share, violations),
 			}
+			if rule == api.LendByPeak {
+				r.target = ">= 0.72 at <= 1%"
+				r.met = share >= 0.72 && violations <= 1
+			}
+			results = append(results, r)
 		}
 	}
 	return results, nil

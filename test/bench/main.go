@@ -1,5 +1,5 @@
-// Command bench measures the figures of docs/reference/performance.md on the lab, with real pods.
-// "bench demo" is the short tour.
+// Command bench measures Headroom on the lab, with real pods, and writes the results to docs/reference/figures.md.
+// docs/reference/performance.md gives the method. "bench demo" is the short tour, and writes nothing.
 package main
 
 import (
@@ -8,6 +8,7 @@ import (
 	"flag"
 	"fmt"
 	"os"
+	"path/filepath"
 	"strings"
 	"text/tabwriter"
 
@@ -50,6 +51,18 @@ func run(ctx context.Context, isDemo bool, rounds int, only string) error {
 	if err != nil {
 		return err
 	}
+	return runAndRecord(ctx, chosen, filepath.Join(c.Source, figuresFile))
+}
+
+// runAndRecord records each case as it ends, so that a failure hours later does not lose it.
+func runAndRecord(ctx context.Context, chosen []benchmark, file string) error {
+	cpus, err := describeCPUs()
+	if err != nil {
+		return err
+	}
+	if _, err := readFigures(file); err != nil {
+		return err
+	}
 	var results []result
 	for _, one := range chosen {
 		found, err := one.run(ctx)
@@ -59,32 +72,29 @@ func run(ctx context.Context, isDemo bool, rounds int, only string) error {
 		for _, r := range found {
 			progress("%s: %s is %s", r.name, r.figure, r.measured)
 		}
+		if err := recordFigures(file, cpus, found); err != nil {
+			return err
+		}
 		results = append(results, found...)
 	}
 	return printResults(results)
-}
-
-// result is one figure beside its target.
-type result struct {
-	name, figure, stock, measured, target string
-	met                                   bool
 }
 
 func printResults(results []result) error {
 	if len(results) == 0 {
 		return nil
 	}
-	rows := [][]string{{"CASE", "FIGURE", "STOCK", "HEADROOM", "TARGET", ""}}
+	rows := [][]string{{"CASE", "FIGURE", "BASELINE", "RESULT", "TARGET", ""}}
 	var err error
 	for _, r := range results {
 		verdict := "met"
 		if r.target == "" {
 			verdict = ""
-		} else if !r.met {
+		} else if r.missed() {
 			verdict = "MISSED"
 			err = errors.New("a target was missed")
 		}
-		rows = append(rows, []string{r.name, r.figure, r.stock, r.measured, r.target, verdict})
+		rows = append(rows, []string{r.name, r.figure, r.baseline, r.measured, r.target, verdict})
 	}
 	return errors.Join(printTable(rows), err)
 }

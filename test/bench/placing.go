@@ -127,7 +127,7 @@ func (b *bench) traces(ctx context.Context) ([]result, error) {
 	if err := errors.Join(err, b.install(ctx)); err != nil {
 		return nil, err
 	}
-	var hot, spread []float64
+	var hot, spread, momentary []float64
 	for _, c := range []contender{stockScheduler(), headroomScheduler()} {
 		nodes, err := b.place(ctx, c, "traces", arrivals, steps/2)
 		if err != nil {
@@ -149,8 +149,9 @@ func (b *bench) traces(ctx context.Context) ([]result, error) {
 			}
 			moments = append(moments, deviation(shares))
 		}
-		progress("traces: %s placed %d of %d pods; mean use %.1f%%; spread within one sample %.1f points",
-			c.name, len(slices.Concat(nodes...)), len(arrivals), mean(means), mean(moments))
+		progress("traces: %s placed %d of %d pods; mean use %.1f%%",
+			c.name, len(slices.Concat(nodes...)), len(arrivals), mean(means))
+		momentary = append(momentary, mean(moments))
 		hot = append(hot, minutes)
 		spread = append(spread, deviation(means))
 	}
@@ -159,6 +160,10 @@ func (b *bench) traces(ctx context.Context) ([]result, error) {
 		{
 			"traces", "spread of nodes' mean CPU, points",
 			fmt.Sprintf("%.1f", spread[0]), fmt.Sprintf("%.1f", spread[1]), "<= 0.7x", spread[1] <= 0.7*spread[0],
+		},
+		{
+			name: "traces", figure: "spread within one sample, points",
+			baseline: fmt.Sprintf("%.1f", momentary[0]), measured: fmt.Sprintf("%.1f", momentary[1]),
 		},
 	}, nil
 }
@@ -182,10 +187,7 @@ func (b *bench) shapes(ctx context.Context) ([]result, error) {
 		asked = asked.Plus(request)
 		arrivals = append(arrivals, arrival{request, func(int) workload.Amount { return use }})
 	}
-	rows := [][]string{{
-		"SCHEDULER", fmt.Sprintf("PLACED OF %d", len(arrivals)),
-		"STRANDED CPU", "STRANDED MEMORY", "CPU SPREAD", "MEMORY SPREAD",
-	}}
+	var placed, stranded, spread []string
 	typeAware := contender{"type-aware", "scheduler.enabled=true,scheduler.load.typeAware=true"}
 	for _, c := range []contender{stockScheduler(), headroomScheduler(), typeAware} {
 		nodes, err := b.place(ctx, c, "shapes", arrivals, 20)
@@ -209,13 +211,19 @@ func (b *bench) shapes(ctx context.Context) ([]result, error) {
 			cpu = append(cpu, usedCPU)
 			memory = append(memory, usedMemory)
 		}
-		rows = append(rows, []string{
-			c.name, fmt.Sprint(len(slices.Concat(nodes...))),
-			fmt.Sprintf("%.1f%%", mean(strandedCPU)), fmt.Sprintf("%.1f%%", mean(strandedMemory)),
-			fmt.Sprintf("%.1f", deviation(cpu)), fmt.Sprintf("%.1f", deviation(memory)),
-		})
+		placed = append(placed, fmt.Sprint(len(slices.Concat(nodes...))))
+		stranded = append(stranded, fmt.Sprintf("%.1f%%, %.1f%%", mean(strandedCPU), mean(strandedMemory)))
+		spread = append(spread, fmt.Sprintf("%.1f, %.1f", deviation(cpu), deviation(memory)))
 	}
-	return nil, printTable(rows)
+	compare := func(figure string, values []string) result {
+		measured := fmt.Sprintf("%s (typeAware %s)", values[1], values[2])
+		return result{name: "shapes", figure: figure, baseline: values[0], measured: measured}
+	}
+	return []result{
+		compare(fmt.Sprint("pods placed of ", len(arrivals)), placed),
+		compare("stranded CPU, memory", stranded),
+		compare("spread of CPU, memory use, points", spread),
+	}, nil
 }
 
 func mean[T ~float64](values []T) (m T) {

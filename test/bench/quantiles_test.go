@@ -70,10 +70,10 @@ func TestRequestsBelongToTheTurnOfTheirPlannedArrival(t *testing.T) {
 }
 
 func TestTargetIsMetOnlyByTheWholeInterval(t *testing.T) {
-	if r := slowdownResult("case", estimate{}, estimate{value: 1.1, low: 1, high: 1.3}, 1.25); r.met {
+	if r := slowdownResult("case", "", estimate{}, estimate{value: 1.1, low: 1, high: 1.3}, 1.25); r.met {
 		t.Errorf("%+v counts as met", r)
 	}
-	if r := slowdownResult("case", estimate{}, estimate{value: 1.1, low: 1, high: 1.2}, 1.25); !r.met {
+	if r := slowdownResult("case", "", estimate{}, estimate{value: 1.1, low: 1, high: 1.2}, 1.25); !r.met {
 		t.Errorf("%+v counts as missed", r)
 	}
 }

@@ -111,15 +111,13 @@ func (b *bench) steer(ctx context.Context, name string, p pair) ([]result, error
 	if err := cmp.Or(backErr, err); err != nil {
 		return nil, err
 	}
+	figure := fmt.Sprintf("windows under %v (alone: %s)", target, alone.count(target))
 	return []result{
-		{name, fmt.Sprintf("windows under %v, alone", target), "", alone.count(target), "", true},
-		{name, "the same with default controls", "", byDefault.count(target), "", true},
-		{name, "the same with the target", "", steered.count(target), ">= 95%", steered.mostlyMeet(target)},
-		{name, "batch CPU, of the default's " + defaultCPU.String(), "", steeredCPU.String(), "", true},
-		{name, "load falls to batch CPU back at 90%", "", back.String(), "<= 1m", back <= time.Minute},
-		{name, "windows at the low load, with default controls", "", quietByDefault.count(target), "", true},
-		{name, "the same with the target", "", after.count(target), "", true},
-		{name, "batch CPU then, of the default's " + quietCPU.String(), "", afterCPU.String(), "", true},
+		{name, figure, byDefault.count(target), steered.count(target), ">= 95%", steered.mostlyMeet(target)},
+		{name, "batch CPU", defaultCPU.String(), steeredCPU.String(), "", true},
+		{name, "batch CPU back after", "", back.String(), "<= 1m", back <= time.Minute},
+		{name, "windows at the low load", quietByDefault.count(target), after.count(target), "", true},
+		{name, "batch CPU at the low load", quietCPU.String(), afterCPU.String(), "", true},
 	}, nil
 }
 

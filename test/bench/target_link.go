@@ -71,9 +71,11 @@ func (b *bench) steerLink(ctx context.Context, c floodCase) ([]result, error) {
 		return nil, err
 	}
 	return []result{
-		{c.name, fmt.Sprintf("windows under %v, with no target", linkTarget), "", without.count(linkTarget), "", true},
-		{c.name, "the same with the target", "", steered.count(linkTarget), ">= 95%", steered.mostlyMeet(linkTarget)},
-		{c.name, "batch work's share of the link", fullShare.String(), share.String(), "", true},
+		{
+			c.name, fmt.Sprint("windows under ", linkTarget), without.count(linkTarget), steered.count(linkTarget),
+			">= 95%", steered.mostlyMeet(linkTarget),
+		},
+		{c.name, "batch share", fullShare.String(), share.String(), "", true},
 	}, nil
 }
 

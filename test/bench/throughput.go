@@ -80,7 +80,7 @@ func (b *bench) race(
 	rate := medianOf(rates[1])
 	return []result{
 		{
-			name, fmt.Sprintf("pods a second, %d nodes", len(f.Nodes)),
+			name, fmt.Sprintf("pods a second, %d nodes, median of %d", len(f.Nodes), b.rounds),
 			fmt.Sprintf("%.0f", stock), fmt.Sprintf("%.0f", rate), fmt.Sprintf(">= %gx", target), rate >= target*stock,
 		},
 		{name, "peak memory", slices.Max(peaks[0]).Mi(), slices.Max(peaks[1]).Mi(), "", true},
