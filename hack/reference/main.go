@@ -4,111 +4,136 @@ package main
 import (
 	"fmt"
 	"log"
-	"path"
+	"regexp"
 	"slices"
 	"strings"
 
 	"github.com/headroom-dev/headroom/api"
 )
 
-const intro = `# Configuration and annotation reference
+const intro = `# Settings
 
 "make generate" writes this page from the schema. [Configuration](../rollout/configuration.md) says how to set these,
-and each block's page what they mean.
+and each links to the page that explains it.
 
 ## Configuration keys
 
-A node pool takes the same keys, and a "name" and a "selector".
+A key whose default is "true" or "false" takes either. "CLASS" stands for each class.
 
-| Key | Default | Takes | Explained in |
-|---|---|---|---|`
+| Key | Default | Takes |
+|---|---|---|`
 
 const annotationsIntro = `
 Only the top level takes "nodeLabels", a list of [rules for node labels](../jobs/labels.md).
 
 ## Annotations
 
-| Annotation | Takes | Explained in |
-|---|---|---|`
+| Annotation | Takes |
+|---|---|`
 
 func main() {
 	config, err := api.ParseConfig(nil)
 	if err != nil {
 		log.Fatal(err)
 	}
+	values := config.Values("")
 	printMarkdown(intro)
-	var annotations []string
-	keys := map[string][]string{}
-	for _, v := range config.Values("") {
+	printKeys(values)
+	printMarkdown(annotationsIntro)
+	printAnnotations(values)
+}
+
+func printKeys(values []api.ConfigValue) {
+	// The kind of a value shows in its range.
+	shorten := strings.NewReplacer("true or false", "", "one of ", "", "a percentage from ", "", "a duration from ", "",
+		"a whole number from ", "", "a quantity from ", "", "*", `\*`)
+	var printed []string
+	for _, v := range values {
+		key := foldClasses(v, values)
+		if slices.Contains(printed, key) {
+			continue
+		}
+		printed = append(printed, key)
 		value := "none"
 		if v.JSON != "" && v.JSON != `""` {
 			value = "`" + strings.Trim(v.JSON, `"`) + "`"
 		}
-		fmt.Printf("| `%s` | %s | %s | %s |\n", v.Key, value, strings.ReplaceAll(v.Takes, "*", `\*`), link(v.Key))
+		fmt.Printf("| %s | %s | %s |\n", link(key, pageOf(key)), value, shorten.Replace(v.Takes))
+	}
+}
+
+// foldClasses puts CLASS into a key that every class has with the same default.
+func foldClasses(v api.ConfigValue, values []api.ConfigValue) string {
+	class := regexp.MustCompile(`classes\.\w+`)
+	fold := func(key string) string { return class.ReplaceAllString(key, "classes.CLASS") }
+	differs := func(other api.ConfigValue) bool { return fold(other.Key) == fold(v.Key) && other.JSON != v.JSON }
+	if slices.ContainsFunc(values, differs) {
+		return v.Key
+	}
+	return fold(v.Key)
+}
+
+func printAnnotations(values []api.ConfigValue) {
+	var classes []string
+	for _, class := range api.Classes() {
+		classes = append(classes, string(class))
+	}
+	printAnnotation(api.ClassKey, "try/classes", strings.Join(classes, ", "))
+
+	var annotations []string
+	keys := map[string][]string{}
+	for _, v := range values {
 		if v.Annotation != "" && !slices.Contains(annotations, v.Annotation) {
 			annotations = append(annotations, v.Annotation)
 		}
 		keys[v.Annotation] = append(keys[v.Annotation], v.Key)
 	}
-
-	printMarkdown(annotationsIntro)
-	var classes []string
-	for _, class := range api.Classes() {
-		classes = append(classes, string(class))
-	}
-	printAnnotation(api.ClassKey,
-		"One of "+strings.Join(classes, ", ")+". It can also be a label, and on a Namespace is its pods' default",
-		"[classes](../try/classes.md)")
 	for _, name := range annotations {
 		var fields []string
 		for _, key := range keys[name] {
 			fields = append(fields, key[strings.LastIndex(key, ".")+1:])
 		}
-		takes := `"on", "off", or YAML or JSON with "` + strings.Join(fields, `", "`) + `"`
-		printAnnotation(name, takes, link(keys[name][0]))
+		printAnnotation(name, pageOf(keys[name][0]), `"on", "off", or "{`+strings.Join(fields, ", ")+`}"`)
 	}
-	printAnnotation(api.LimitsKey, `YAML or JSON with "cpu", "memory", "containers" and "disks"`,
-		"[limits](../operate/limits.md#the-annotation)")
-	printAnnotation(api.LatencyTargetKey,
-		`YAML or JSON with "metric", "port", "target", "percentile", "labels", "path" and "unit"`,
-		"[targets](../operate/targets.md)")
-	const borrowing = "[borrowing](../jobs/borrowing.md)"
-	printAnnotation(api.BorrowKey,
-		`"true" or "false", or on a Namespace "allowed". It works only as a label, of a Namespace or a pod`, borrowing)
-	printAnnotation(api.BorrowWaitKey, `A duration, or "never", on a Namespace, a Job or a pod`, borrowing)
-	printAnnotation(api.OriginalRequestsKey, "Set by Headroom: the requests that it has moved", borrowing)
-	printAnnotation(api.NotBorrowingKey, "Set by Headroom: why it has not moved them", borrowing)
-	printMarkdown("\n[Placing jobs](../jobs/placing.md#what-pods-and-objects-say) " +
-		"lists those that the scheduler reads.")
+	printAnnotation(api.LimitsKey, "operate/limits", `"{cpu, memory, containers, disks}"`)
+	printAnnotation(api.LatencyTargetKey, "operate/targets", `"{metric, port, target, percentile, labels, path, unit}"`)
+	const borrowing = "jobs/borrowing"
+	printAnnotation(api.BorrowKey, borrowing, `Only as a label: "true", "false", or on a Namespace "allowed"`)
+	printAnnotation(api.BorrowWaitKey, borrowing, `A duration, or "never"`)
+	printAnnotation(api.OriginalRequestsKey, borrowing, "Set by Headroom")
+	printAnnotation(api.NotBorrowingKey, borrowing, "Set by Headroom")
+	printMarkdown("\nBraces hold the keys of a YAML or JSON object. " +
+		"[The plugins for jobs](../jobs/placing.md) read more annotations.")
 }
 
-func printAnnotation(name, takes, explained string) {
-	printMarkdown(fmt.Sprintf(`| "%s" | %s | %s |`, name, takes, explained))
+func printAnnotation(name, page, takes string) {
+	printMarkdown(fmt.Sprintf("| %s | %s |", link(name, page), takes))
 }
 
 // printMarkdown prints a line with its double quotes turned into backticks, which a Go raw string cannot hold.
 func printMarkdown(text string) { fmt.Println(strings.ReplaceAll(text, `"`, "`")) }
 
-// link returns a link to the page that explains a key. Most pages are in operate/, and are named after the key's block.
-func link(key string) string {
+func link(name, page string) string { return fmt.Sprintf("[`%s`](../%s.md)", name, page) }
+
+// pageOf returns the page that explains a key. Most pages are in operate/, and are named after the key's block.
+func pageOf(key string) string {
 	block, rest, _ := strings.Cut(key, ".")
 	inner, _, _ := strings.Cut(rest, ".")
-	page := "operate/" + block
 	switch {
 	case block == "mode":
-		page = "rollout/configuration"
+		return "rollout/configuration"
 	case block == "report":
-		page = "reference/nodemetric"
+		return "reference/nodemetric"
 	case block == "latencyTarget":
-		page = "operate/targets"
+		return "operate/targets"
 	case block == "classes":
-		page = "try/classes"
+		return "try/classes"
 	case block == "topology":
-		page = "reference/topology"
+		return "reference/topology"
 	case slices.Contains([]string{"lending", "eviction", "gpu"}, block):
-		page = "jobs/" + block
+		return "jobs/" + block
 	case block == "cpu" && slices.Contains([]string{"burst", "pinning", "tail"}, inner):
-		page = "operate/" + inner
+		return "operate/" + inner
 	}
-	return fmt.Sprintf("[%s](../%s.md)", path.Base(page), page)
+	return "operate/" + block
 }
