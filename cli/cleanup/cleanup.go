@@ -207,7 +207,7 @@ func (c *Cleanup) removeTopologies(ctx context.Context) error {
 }
 
 func (c *Cleanup) warnOfScheduler(ctx context.Context) {
-	options := metav1.ListOptions{FieldSelector: "spec.schedulerName=" + schedulerName}
+	options := metav1.ListOptions{FieldSelector: "spec.schedulerName=headroom-scheduler"}
 	pods, err := c.Cluster.CoreV1().Pods("").List(ctx, options)
 	if err != nil {
 		return

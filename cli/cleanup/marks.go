@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strings"
 
 	"github.com/headroom-dev/headroom/internal/borrow"
 
@@ -16,10 +15,8 @@ import (
 	"github.com/headroom-dev/headroom/internal/marks"
 )
 
-const schedulerName = "headroom-scheduler"
-
 // unmark removes the node labels and pod deletion costs that the controller has set. It stops the controller first,
-// which would otherwise set them again. So would an older scheduler. A replica on an unreachable node never ends.
+// which would otherwise set them again. A replica on an unreachable node never ends.
 func (c *Cleanup) unmark(ctx context.Context, unreachable []string) error {
 	if found, err := c.removeMarks(ctx, true, c.DryRun); err != nil || !found || c.DryRun {
 		return err
@@ -27,17 +24,16 @@ func (c *Cleanup) unmark(ctx context.Context, unreachable []string) error {
 	home := c.Cluster.Home(ctx)
 	deployments := c.Cluster.AppsV1().Deployments(home)
 	scaleToZero := []byte(`{"spec":{"replicas":0}}`)
-	for _, name := range []string{schedulerName, borrow.ControllerName} {
-		_, err := deployments.Patch(ctx, name, types.MergePatchType, scaleToZero, metav1.PatchOptions{}, "scale")
-		if err == nil {
-			c.tell("", "stop the %s", strings.TrimPrefix(name, "headroom-"))
-		} else if !apierrors.IsNotFound(err) {
-			return fmt.Errorf("stopping %s: %w", name, err)
-		}
+	_, err := deployments.Patch(ctx, borrow.ControllerName, types.MergePatchType, scaleToZero, metav1.PatchOptions{},
+		"scale")
+	if err == nil {
+		c.tell("", "stop the controller")
+	} else if !apierrors.IsNotFound(err) {
+		return fmt.Errorf("stopping %s: %w", borrow.ControllerName, err)
 	}
 	return await(ctx, func() error {
 		replicas, err := c.Cluster.CoreV1().Pods(home).List(ctx, metav1.ListOptions{
-			LabelSelector: fmt.Sprintf("app.kubernetes.io/name in (%s, %s)", schedulerName, borrow.ControllerName),
+			LabelSelector: "app.kubernetes.io/name=" + borrow.ControllerName,
 			FieldSelector: "status.phase=Running",
 		})
 		if err != nil {

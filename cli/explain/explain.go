@@ -227,17 +227,11 @@ func (a Account) verdict(pod *corev1.Pod, since time.Time) (Verdict, string) {
 	return NotUs, "Not us: Headroom has neither evicted it nor changed anything of it"
 }
 
-// inForce returns the changes that still apply to a pod, from the agent's own list. An older agent sends no such
-// list, so it is then rebuilt from the latest records.
+// inForce returns those changes in the agent's list that still apply to a pod.
 func inForce(answer decisions.Answer, pod *corev1.Pod) []decisions.Entry {
 	if pod.Status.Phase == corev1.PodSucceeded || pod.Status.Phase == corev1.PodFailed {
 		return nil
 	}
-	changes := slices.Clone(answer.InForce)
-	if len(changes) == 0 {
-		for _, e := range answer.Entries {
-			changes = decisions.UpdateInForce(changes, e)
-		}
-	}
-	return slices.DeleteFunc(changes, func(e decisions.Entry) bool { return e.Owner.UID != pod.UID })
+	ofEarlierPod := func(e decisions.Entry) bool { return e.Owner.UID != pod.UID }
+	return slices.DeleteFunc(slices.Clone(answer.InForce), ofEarlierPod)
 }

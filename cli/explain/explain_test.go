@@ -20,15 +20,22 @@ func TestVerdicts(t *testing.T) {
 		evict   = `{action: evict, pod: {uid: b}, reason: {rule: memory is short, measured: 95%, threshold: 90%}}`
 	)
 	for _, c := range []struct {
-		name, pod, events, entries string
-		unread                     bool
-		verdict                    Verdict
-		want                       string
+		name, pod, events, entries, inForce string
+		unread                              bool
+		verdict                             Verdict
+		want                                string
 	}{
 		{name: "untouched", pod: running, verdict: NotUs, want: "neither evicted it nor changed"},
 		{name: "only observed", pod: running, entries: `{action: would-evict}, {action: would-set}`, verdict: NotUs},
 		{name: "an agent that cannot be asked", pod: running, unread: true, verdict: Unknown},
-		{name: "limited", pod: running, entries: set, verdict: Changed, want: "CPUSuppress. Changes in force: 1"},
+		{
+			name:    "limited",
+			pod:     running,
+			entries: set,
+			inForce: set,
+			verdict: Changed,
+			want:    "CPUSuppress. Changes in force: 1",
+		},
 		{
 			name:    "released",
 			pod:     running,
@@ -100,6 +107,7 @@ func TestVerdicts(t *testing.T) {
 			yaml.Unmarshal([]byte(c.pod), &pod),
 			yaml.Unmarshal([]byte("["+c.events+"]"), &e.events),
 			yaml.Unmarshal([]byte("["+c.entries+"]"), &e.records[0].Entries),
+			yaml.Unmarshal([]byte("["+c.inForce+"]"), &e.records[0].InForce),
 		)
 		if err != nil {
 			t.Fatal(err)

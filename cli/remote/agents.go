@@ -100,7 +100,7 @@ func ask[T answer](ctx context.Context, c *Cluster, agent *corev1.Pod, uri strin
 	args := agent.Spec.Containers[0].Args
 	i := slices.IndexFunc(args, func(arg string) bool { return strings.HasPrefix(arg, recordsFlag) })
 	if i < 0 {
-		return answer, errors.New("its agent does not serve records; upgrade the chart")
+		return answer, errors.New("its agent runs without --records-listen")
 	}
 	port := args[i][strings.LastIndex(args[i], ":")+1:]
 
@@ -133,9 +133,6 @@ func ask[T answer](ctx context.Context, c *Cluster, agent *corev1.Pod, uri strin
 		return answer, fmt.Errorf("its agent did not answer: %w", err)
 	}
 	defer func() { _ = response.Body.Close() }()
-	if response.StatusCode == http.StatusNotFound {
-		return answer, errors.New("its agent keeps no history of pods; upgrade the chart")
-	}
 	if response.StatusCode != http.StatusOK {
 		text, _ := io.ReadAll(io.LimitReader(response.Body, 1000))
 		return answer, fmt.Errorf("its agent answered %s: %s", response.Status, text)

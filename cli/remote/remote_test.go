@@ -65,10 +65,10 @@ func TestAClusterWithoutHeadroomStillHasNodes(t *testing.T) {
 
 func TestEachAgentThatCannotBeAskedSaysWhy(t *testing.T) {
 	c := serving(t, map[string]string{"pods": `{"items": [
-		{"spec": {"nodeName": "old", "containers": [{}]}, "status": {"phase": "Running"}},
+		{"spec": {"nodeName": "closed", "containers": [{}]}, "status": {"phase": "Running"}},
 		{"spec": {"nodeName": "starting"}, "status": {"phase": "Pending"}}]}`})
 	all, err := c.Records(t.Context(), decisions.Query{})
-	if err != nil || len(all) != 2 || !strings.Contains(all[0].Err.Error(), "upgrade the chart") ||
+	if err != nil || len(all) != 2 || !strings.Contains(all[0].Err.Error(), "without --records-listen") ||
 		!strings.Contains(all[1].Err.Error(), "no running agent") {
 		t.Errorf("got %+v, %v", all, err)
 	}

@@ -125,10 +125,8 @@ func (c *Cluster) request(
 	switch err := send(context.WithoutCancel(ctx), create.Timeout(answerTime)); {
 	case apierrors.IsForbidden(err):
 		return fmt.Errorf("%w; the ClusterRole %s allows that", err, role)
-	case apierrors.IsNotFound(err):
-		return fmt.Errorf("the cluster has no %s; upgrade the chart", resource)
 	case err != nil:
-		return err
+		return fmt.Errorf("creating %s: %w", resource, err)
 	}
 	path := append(slices.Clone(collection), object.GetName())
 	defer func() {

@@ -21,7 +21,7 @@ func describeAs(r plan.Record, auxiliary string) string {
 	c := r.Change
 	what := c.What + ofTarget(r)
 	switch {
-	// An older agent's record has only the file's raw values.
+	// A record stored without a Change has only the file's raw values.
 	case c.What == "":
 		return fmt.Sprintf("%s %schanged from %q to %q", FileOf(r), auxiliary, r.Old, r.New)
 	case c.From == "" && c.To == "":

@@ -35,8 +35,8 @@ func Changes(action plan.Action) bool {
 	return action == plan.ActionSet || action == plan.ActionAdjust || action == plan.ActionRepair
 }
 
-// UpdateInForce returns the changes that are in force after one more entry. It modifies before.
-func UpdateInForce(before []Entry, e Entry) []Entry {
+// updateInForce returns the changes that are in force after one more entry. It modifies before.
+func updateInForce(before []Entry, e Entry) []Entry {
 	if !Changes(e.Action) && e.Action != plan.ActionRelease {
 		return before
 	}

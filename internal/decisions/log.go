@@ -100,7 +100,7 @@ func Read(dir string, q Query) (answer Answer, err error) {
 			return
 		}
 		if q.Name != "" {
-			answer.InForce = UpdateInForce(answer.InForce, e)
+			answer.InForce = updateInForce(answer.InForce, e)
 		}
 		switch e.Action {
 		// These actions recur, so only the latest of each kind is kept, with a count.

@@ -54,7 +54,7 @@ type Record struct {
 	Policy api.FeatureName `json:"policy"`
 	Reason Reason          `json:"reason"`
 	Error  string          `json:"error,omitempty"`
-	// Change is missing from the records of older agents.
+	// Change may be missing from a stored record of version 1.
 	Change     Change     `json:"change,omitzero"`
 	EventLevel EventLevel `json:"-"`
 }

@@ -12,7 +12,6 @@ import (
 
 // BoundKey is the annotation that the scheduler sets as it binds a pod, to the NAMESPACE/NAME of its quota. So neither
 // a new label nor a new quota takes a running pod off the quota that admitted it.
-// It has a prefix of its own, since an older agent takes any unknown key under headroom.dev/ for a mistake.
 const BoundKey = "scheduler." + api.Group + "/quota"
 
 // Marks is all of a pod that decides its quota.

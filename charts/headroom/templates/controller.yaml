@@ -3,7 +3,7 @@
 {{- $self := dict "root" . "name" "controller" }}
 {{- $values := .Values.controller }}
 {{- $placed := $values }}
-{{- if and (.Values.scheduler).enabled (not (or $values.nodeSelector $values.tolerations $values.priorityClassName)) }}
+{{- if and .Values.scheduler.enabled (not (or $values.nodeSelector $values.tolerations $values.priorityClassName)) }}
 {{- /* The scheduler's plugins need it, so it goes where the scheduler can. */}}
 {{- $placed = .Values.scheduler }}
 {{- end }}
@@ -42,7 +42,7 @@ spec:
             - --namespace={{ .Release.Namespace }}
             - --listen=:9756
             - --controllers={{ join "," $controllers }}
-            {{- if (.Values.scheduler).enabled }}
+            {{- if .Values.scheduler.enabled }}
             {{- range (include "headroom.scheduler.wholeConfig" . | fromYaml).profiles }}
             - {{ print "--scheduler-names=" (.schedulerName | default "default-scheduler") | quote }}
             {{- end }}
