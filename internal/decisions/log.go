@@ -2,16 +2,15 @@
 package decisions
 
 import (
-	"bufio"
 	"bytes"
 	"encoding/json"
 	"errors"
-	"io/fs"
 	"os"
 	"path/filepath"
 	"slices"
 	"time"
 
+	"github.com/headroom-dev/headroom/internal/jsonlines"
 	"github.com/headroom-dev/headroom/internal/plan"
 )
 
@@ -53,16 +52,7 @@ func appendLine(path string, line []byte) error {
 			return err
 		}
 	}
-	f, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600)
-	if err != nil {
-		return err
-	}
-	// On a full disk, part of a line may be written. It is truncated away, or it would corrupt the next line too.
-	written, err := f.Write(append(line, '\n'))
-	if info, statErr := f.Stat(); err != nil && statErr == nil {
-		_ = f.Truncate(info.Size() - int64(written))
-	}
-	return errors.Join(err, f.Close())
+	return jsonlines.Append(path, line)
 }
 
 // Query selects the records of the pods with a given name or, if Name is empty, all records.
@@ -120,7 +110,7 @@ func Read(dir string, q Query) (answer Answer, err error) {
 	quotedName, _ := json.Marshal(q.Name)
 	for _, name := range []string{File + ".1", File, EvictionsFile + ".1", EvictionsFile} {
 		isMainLog := name == File || name == File+".1"
-		err = errors.Join(err, eachLine(filepath.Join(dir, name), func(line []byte) {
+		err = errors.Join(err, jsonlines.Each(filepath.Join(dir, name), func(line []byte) {
 			var e Entry
 			wanted := q.Name == "" || bytes.Contains(line, quotedName) || answer.Since.IsZero()
 			if !wanted || json.Unmarshal(line, &e) != nil {
@@ -142,19 +132,4 @@ func Read(dir string, q Query) (answer Answer, err error) {
 	slices.SortStableFunc(answer.Entries, func(a, b Entry) int { return a.Time.Compare(b.Time) })
 	answer.Entries = answer.Entries[max(0, len(answer.Entries)-q.Limit):]
 	return answer, err
-}
-
-func eachLine(path string, do func([]byte)) error {
-	f, err := os.Open(path)
-	if errors.Is(err, fs.ErrNotExist) {
-		return nil
-	} else if err != nil {
-		return err
-	}
-	lines := bufio.NewScanner(f)
-	lines.Buffer(nil, rotateAt)
-	for lines.Scan() {
-		do(lines.Bytes())
-	}
-	return errors.Join(lines.Err(), f.Close())
 }

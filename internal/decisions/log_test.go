@@ -80,6 +80,12 @@ func TestLinesWithNoRevisionOrNoEndAreRead(t *testing.T) {
 	if got := ask(t, dir, Query{Namespace: "ns", Name: "job", Limit: 9}); got != "since 7: evict@7*0/" {
 		t.Errorf("got %q", got)
 	}
+	if err := Append(dir, plan.Record{Time: time.Unix(9, 0), Action: plan.ActionSet}, "rev"); err != nil {
+		t.Fatal(err)
+	}
+	if got := ask(t, dir, Query{Limit: 9}); got != "since 7: evict@7*0/ set@9*0/rev" {
+		t.Errorf("after one more record, got %q", got)
+	}
 }
 
 func TestWhatIsInForceOutlastsAnyNumberOfRecords(t *testing.T) {

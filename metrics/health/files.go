@@ -1,15 +1,15 @@
 package health
 
 import (
-	"bufio"
 	"encoding/json"
 	"errors"
 	"fmt"
-	"io/fs"
 	"os"
 	"path/filepath"
 	"slices"
 	"time"
+
+	"github.com/headroom-dev/headroom/internal/jsonlines"
 )
 
 const (
@@ -53,11 +53,8 @@ type Writer struct {
 // Append writes a minute in which every pod is introduced.
 func (w *Writer) Append(m Minute) error {
 	path := filepath.Join(w.Dir, FilePrefix+m.Start.UTC().Format(hourLayout))
-	var line []byte
 	if path != w.path {
 		w.introduced = nil
-		// A crash or a full disk may have left half a line.
-		line = []byte("\n")
 		if err := w.prune(path); err != nil {
 			return err
 		}
@@ -68,12 +65,12 @@ func (w *Writer) Append(m Minute) error {
 	}
 	isKnown := func(p Pod) bool { return w.introduced[p.Number] == p }
 	m.Introduced = slices.DeleteFunc(slices.Clone(m.Introduced), isKnown)
-	text, err := json.Marshal(m)
+	line, err := json.Marshal(m)
 	if err != nil {
 		return err
 	}
 	w.path = ""
-	if err := appendTo(path, slices.Concat(line, text, []byte("\n"))); err != nil {
+	if err := appendTo(path, line); err != nil {
 		return err
 	}
 	w.path = path
@@ -97,15 +94,10 @@ func (w *Writer) prune(next string) error {
 }
 
 func appendTo(path string, line []byte) error {
-	if info, err := os.Stat(path); err == nil && info.Size()+int64(len(line)) > maxFileBytes {
+	if info, err := os.Stat(path); err == nil && info.Size()+int64(len(line)) >= maxFileBytes {
 		return fmt.Errorf("%s has reached its limit of 4 MiB, so the rest of this hour is not kept", path)
 	}
-	f, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600)
-	if err != nil {
-		return err
-	}
-	_, err = f.Write(line)
-	return errors.Join(err, f.Close())
+	return jsonlines.Append(path, line)
 }
 
 // Source is a node's history: its files, and the minute that is not in them yet.
@@ -129,27 +121,14 @@ func (s Source) each(now time.Time, do func(Minute, map[Number]Pod)) error {
 	paths, err := files(s.Dir)
 	for _, path := range paths {
 		pods = map[Number]Pod{}
-		err = errors.Join(err, readFile(path, take))
+		err = errors.Join(err, jsonlines.Each(path, func(line []byte) {
+			var m Minute
+			if json.Unmarshal(line, &m) == nil {
+				take(m)
+			}
+		}))
 	}
 	pods = map[Number]Pod{}
 	take(s.Current)
 	return err
-}
-
-func readFile(path string, take func(Minute)) error {
-	f, err := os.Open(path)
-	if errors.Is(err, fs.ErrNotExist) {
-		return nil
-	} else if err != nil {
-		return err
-	}
-	lines := bufio.NewScanner(f)
-	lines.Buffer(nil, maxFileBytes)
-	for lines.Scan() {
-		var m Minute
-		if json.Unmarshal(lines.Bytes(), &m) == nil {
-			take(m)
-		}
-	}
-	return errors.Join(lines.Err(), f.Close())
 }

@@ -265,7 +265,12 @@ func TestTheHistoryIsBoundedAndOutlivesACrash(t *testing.T) {
 	}
 	n.run(30*time.Hour+30*time.Minute, time.Minute)
 	paths, _ := files(n.writer.Dir)
-	if err := appendTo(paths[len(paths)-1], []byte(`{"version":1,"sta`)); err != nil {
+	last := paths[len(paths)-1]
+	whole, err := os.ReadFile(last)
+	if err == nil {
+		err = os.WriteFile(last, append(whole, `{"version":1,"sta`...), 0o600)
+	}
+	if err != nil {
 		t.Fatal(err)
 	}
 	// The next agent gives the pods other numbers.
