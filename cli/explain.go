@@ -101,7 +101,7 @@ func drawAccount(s *screen, a explain.Account, wide bool) {
 		s.line("Node:     TailLatency is %s", a.TailLatency)
 	}
 	drawWaiting(s, a.Waiting)
-	drawFared(s, a.Fared, wide)
+	drawSlowdown(s, a.Fared, wide)
 	section := func(title string, count int) {
 		if count > 0 {
 			s.line("")

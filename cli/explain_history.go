@@ -16,16 +16,16 @@ import (
 // recentIncidents is how many are shown without -o wide.
 const recentIncidents = 8
 
-func drawFared(s *screen, f *explain.Fared, wide bool) {
-	if f == nil || f.Minutes == 0 {
+func drawSlowdown(s *screen, slowdown *explain.Slowdown, wide bool) {
+	if slowdown == nil || slowdown.Minutes == 0 {
 		return
 	}
 	s.line("")
-	s.line("From %s to %s, in steps of %s:", f.From.Local().Format("Jan 2 15:04"),
-		f.To.Local().Format("15:04 MST"), duration.ShortHumanDuration(f.StepLength()))
-	drawTimeline(s, f)
+	s.line("From %s to %s, in steps of %s:", slowdown.From.Local().Format("Jan 2 15:04"),
+		slowdown.To.Local().Format("15:04 MST"), duration.ShortHumanDuration(slowdown.StepLength()))
+	drawTimeline(s, slowdown)
 
-	incidents := f.Incidents
+	incidents := slowdown.Incidents
 	if len(incidents) > 0 {
 		s.line("")
 		s.line("Incidents:")
@@ -41,28 +41,28 @@ func drawFared(s *screen, f *explain.Fared, wide bool) {
 			s.line("      %s", explain.Responded(in))
 		}
 	}
-	if len(f.Busy) > 0 {
+	if len(slowdown.Busy) > 0 {
 		s.line("")
 		s.line("Busy batch pods, in their busiest minute:")
 	}
-	for _, b := range f.Busy {
+	for _, b := range slowdown.Busy {
 		s.line("  %s: %v of CPU, %s on disks, %s on the network",
 			b.Pod.PodName(), b.CPU, b.Disk.MiB(), b.Network.Mbit())
 	}
 }
 
-func drawTimeline(s *screen, f *explain.Fared) {
+func drawTimeline(s *screen, slowdown *explain.Slowdown) {
 	// row scales to the highest step, but to no less than least, so that noise stays flat.
 	row := func(title string, least float64, value func(health.Step) float64, note func(most float64) string) {
 		var most float64
-		for _, step := range f.Timeline {
+		for _, step := range slowdown.Timeline {
 			most = max(most, value(step))
 		}
 		if most == 0 {
 			return
 		}
 		var line strings.Builder
-		for _, step := range f.Timeline {
+		for _, step := range slowdown.Timeline {
 			line.WriteRune(barOf(step, value(step)/max(most, least)))
 		}
 		s.line("  %-14s %s  %s", title, line.String(), note(most))
@@ -74,7 +74,8 @@ func drawTimeline(s *screen, f *explain.Fared) {
 	for _, symptom := range health.Symptoms() {
 		level := func(step health.Step) float64 { return float64(step.Levels[symptom]) }
 		row(titles[symptom], 10, level, func(most float64) string {
-			return "up to " + symptom.Format(health.Level(most)) + ", usually " + symptom.Format(f.Usual[symptom])
+			usual := slowdown.Usual[symptom]
+			return "up to " + symptom.Format(health.Level(most)) + ", usually " + symptom.Format(usual)
 		})
 	}
 	cpu := func(most float64) string { return "up to " + api.Millicores(most).String() }
@@ -83,8 +84,8 @@ func drawTimeline(s *screen, f *explain.Fared) {
 		func(most float64) string { return fmt.Sprintf("up to %.0fMi", most) })
 	row("Batch CPU", 1000, func(step health.Step) float64 { return float64(step.BatchCPU) }, cpu)
 
-	marks := make([]rune, len(f.Timeline))
-	for i, step := range f.Timeline {
+	marks := make([]rune, len(slowdown.Timeline))
+	for i, step := range slowdown.Timeline {
 		switch {
 		case step.BadSeconds > 0:
 			marks[i] = '!'
@@ -97,8 +98,8 @@ func drawTimeline(s *screen, f *explain.Fared) {
 	if slices.Contains(marks, '!') {
 		s.line("  %-14s %s  ! it suffered, - batch work was limited for it", "", string(marks))
 	}
-	first, last := explain.Clock(f.From), explain.Clock(f.To)
-	s.line("  %-14s %s%*s", "", first, max(len(f.Timeline)-len(first), len(last)+1), last)
+	first, last := explain.Clock(slowdown.From), explain.Clock(slowdown.To)
+	s.line("  %-14s %s%*s", "", first, max(len(slowdown.Timeline)-len(first), len(last)+1), last)
 }
 
 // barOf is a space where there is no history, and a dot for zero.

@@ -132,12 +132,12 @@ func gather(
 	if len(names) == 0 {
 		return p, nil
 	}
-	records, err := c.Records(ctx, decisions.Query{Limit: reportRecords}, names...)
+	records, err := c.Records(ctx, reportRecords, names...)
 	for i := range p.Detailed {
 		p.Detailed[i].Records.Err = err
 		if err == nil {
 			p.Detailed[i].Records = records[i]
-			slices.Reverse(records[i].Entries)
+			slices.Reverse(records[i].Answer.Entries)
 		}
 	}
 	return p, nil

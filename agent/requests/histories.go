@@ -13,7 +13,6 @@ import (
 
 	"github.com/headroom-dev/headroom/agent/kube"
 	"github.com/headroom-dev/headroom/api"
-	"github.com/headroom-dev/headroom/internal/decisions"
 	"github.com/headroom-dev/headroom/internal/pause"
 	"github.com/headroom-dev/headroom/metrics/health"
 )
@@ -113,13 +112,10 @@ func (h *Histories) answer(request *api.HistoryRequest) api.HistoryRequestStatus
 		Namespace: namespace, Name: spec.PodName, From: time.Unix(spec.From, 0), To: time.Unix(spec.To, 0),
 	}
 	// To is a whole second, all of which counts.
-	until := question.To.Add(time.Second)
-	query := decisions.Query{Namespace: namespace, Name: spec.PodName, Until: until, Limit: mostRecords}
-	source := h.source()
-	account, accountErr := source.Account(question, time.Now())
-	records, recordsErr := decisions.Read(source.Dir, query)
-	text, err := json.Marshal(health.Reply{Account: account.For(namespace), Records: records.For(namespace)})
-	if err := errors.Join(accountErr, recordsErr, err); err != nil {
+	question.RecordsUntil = question.To.Add(time.Second)
+	reply, readErr := h.source().Reply(question, mostRecords, time.Now())
+	text, err := json.Marshal(reply.For(namespace))
+	if err := errors.Join(readErr, err); err != nil {
 		return api.HistoryRequestStatus{Error: err.Error()}
 	}
 	return api.HistoryRequestStatus{Answer: string(text)}

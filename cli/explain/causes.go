@@ -22,9 +22,9 @@ const (
 
 // causes lists what happened to the pod according to its status and its Events, oldest first.
 func (e evidence) causes(until time.Time) []Cause {
-	evictionRecorded := slices.ContainsFunc(e.records, func(r remote.Records) bool {
+	evictionRecorded := slices.ContainsFunc(e.histories, func(h remote.History) bool {
 		isEviction := func(entry decisions.Entry) bool { return entry.Action == plan.ActionEvict }
-		return slices.ContainsFunc(r.Entries, isEviction)
+		return slices.ContainsFunc(h.Answer.Records.Entries, isEviction)
 	})
 	hotspot := slices.ContainsFunc(e.events, func(event corev1.Event) bool { return event.Reason == "HotspotEvicted" })
 	disruptions := []string{
@@ -91,8 +91,8 @@ func (e evidence) fromStatus(evictedByUs bool) (all []Cause) {
 			limits = append(limits, fmt.Sprintf("%v on %s", limit, c.Name))
 		}
 	}
-	lowered := slices.ContainsFunc(e.records, func(r remote.Records) bool {
-		return slices.ContainsFunc(inForce(r.Answer, e.pod), func(s decisions.Entry) bool {
+	lowered := slices.ContainsFunc(e.histories, func(h remote.History) bool {
+		return slices.ContainsFunc(inForce(h.Answer.Records, e.pod), func(s decisions.Entry) bool {
 			return !s.Raised && (s.File == "cpu.max" || s.File == "cpu.cfs_quota_us")
 		})
 	})

@@ -19,7 +19,6 @@ import (
 	"github.com/headroom-dev/headroom/internal/borrow"
 	"github.com/headroom-dev/headroom/internal/decisions"
 	"github.com/headroom-dev/headroom/internal/plan"
-	"github.com/headroom-dev/headroom/metrics/health"
 )
 
 // Question names the pod to explain. Node, if set, is the only node whose agent is asked, which saves searching for a
@@ -53,7 +52,7 @@ type Account struct {
 	Verdict Verdict `json:"verdict"`
 	Summary string  `json:"summary"`
 	// Fared says whether the pod was slowed, and by what. It is nil for a batch pod.
-	Fared *Fared `json:"fared,omitempty"`
+	Fared *Slowdown `json:"fared,omitempty"`
 	// Admission says whether its requests were moved to lent capacity.
 	Admission string `json:"admission,omitempty"`
 	// Waiting lists what keeps it from lent capacity.
@@ -82,8 +81,7 @@ type evidence struct {
 	use       *api.PodUse
 	features  []api.Feature
 	events    []corev1.Event
-	records   []remote.Records
-	histories []remote.Reply[health.Account]
+	histories []remote.History
 	gaps      []string
 	// home is Headroom's namespace.
 	home string
@@ -137,21 +135,22 @@ func Pod(ctx context.Context, c *remote.Cluster, q Question) (Account, error) {
 func (e evidence) account(q Question) (Account, error) {
 	a := Account{Namespace: q.Namespace, Name: q.Name, State: "Gone", Gaps: e.gaps, Others: e.causes(q.Until)}
 	var since, latest time.Time
-	for _, r := range e.records {
-		if r.Err != nil {
-			a.Gaps = append(a.Gaps, fmt.Sprintf("the records of the node %s: %v", r.Node, r.Err))
+	for _, h := range e.histories {
+		if h.Err != nil {
+			a.Gaps = append(a.Gaps, fmt.Sprintf("the records of the node %s: %v", h.Node, h.Err))
 		}
+		r := h.Answer.Records
 		if r.Since.After(since) {
 			since = r.Since
 		}
 		a.Records = append(a.Records, r.Entries...)
 		if len(r.Entries) > 0 && r.Entries[len(r.Entries)-1].Time.After(latest) {
-			a.Node = r.Node
+			a.Node = h.Node
 			latest = r.Entries[len(r.Entries)-1].Time
 		}
 	}
 	slices.SortStableFunc(a.Records, func(a, b decisions.Entry) int { return a.Time.Compare(b.Time) })
-	fared, node := e.fared(q)
+	slowdown, node := e.slowdown(q)
 	a.Node = cmp.Or(a.Node, node)
 	if e.pod == nil && len(e.events)+len(a.Records)+len(a.Gaps) == 0 && node == "" {
 		return a, fmt.Errorf("there is no pod %s/%s, and no Event or record of one. "+
@@ -161,23 +160,24 @@ func (e evidence) account(q Question) (Account, error) {
 		a.State = string(e.pod.Status.Phase)
 		a.Admission = admission(e.pod)
 		a.Node = cmp.Or(e.pod.Spec.NodeName, a.Node)
-		for _, r := range e.records {
-			a.InForce = append(a.InForce, inForce(r.Answer, e.pod)...)
+		for _, h := range e.histories {
+			r := h.Answer.Records
+			a.InForce = append(a.InForce, inForce(r, e.pod)...)
 			if r.Rotated && e.pod.CreationTimestamp.Time.Before(r.Since) {
 				a.Gaps = append(a.Gaps, fmt.Sprintf(
 					"the records of the node %s from before %s, which may hold more changes that are in force",
-					r.Node, r.Since.Format(time.RFC3339)))
+					h.Node, r.Since.Format(time.RFC3339)))
 			}
 		}
 	}
 	if e.use != nil {
 		a.Class = e.use.Class
 	}
-	if fared != nil {
-		a.Class = cmp.Or(a.Class, fared.Class)
+	if slowdown != nil {
+		a.Class = cmp.Or(a.Class, slowdown.Class)
 	}
 	if a.Class != api.ClassBatch {
-		a.Fared = fared
+		a.Fared = slowdown
 	}
 	for _, f := range e.features {
 		if f.Name == api.FeatureTailLatency && q.Until.IsZero() {

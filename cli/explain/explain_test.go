@@ -97,17 +97,18 @@ func TestVerdicts(t *testing.T) {
 		},
 		{name: "older than the records", pod: `{}`, verdict: NotUs, want: "since the records begin, at 2026-01-01"},
 	} {
-		e := evidence{records: []remote.Records{{Node: "n"}}, home: "home"}
-		e.records[0].Since = time.Date(2026, 1, 1, 0, 0, 0, 0, time.UTC)
+		e := evidence{histories: []remote.History{{Node: "n"}}, home: "home"}
+		records := &e.histories[0].Answer.Records
+		records.Since = time.Date(2026, 1, 1, 0, 0, 0, 0, time.UTC)
 		if c.unread {
-			e.records[0].Err = errors.New("no answer")
+			e.histories[0].Err = errors.New("no answer")
 		}
 		var pod *corev1.Pod
 		err := errors.Join(
 			yaml.Unmarshal([]byte(c.pod), &pod),
 			yaml.Unmarshal([]byte("["+c.events+"]"), &e.events),
-			yaml.Unmarshal([]byte("["+c.entries+"]"), &e.records[0].Entries),
-			yaml.Unmarshal([]byte("["+c.inForce+"]"), &e.records[0].InForce),
+			yaml.Unmarshal([]byte("["+c.entries+"]"), &records.Entries),
+			yaml.Unmarshal([]byte("["+c.inForce+"]"), &records.InForce),
 		)
 		if err != nil {
 			t.Fatal(err)
@@ -123,13 +124,13 @@ func TestVerdicts(t *testing.T) {
 func TestChangesInForceComeFromTheAgent(t *testing.T) {
 	pod := &corev1.Pod{}
 	pod.UID = "a"
-	var answer remote.Records
+	var history remote.History
 	const text = `{since: "2026-01-01T00:00:00Z", rotated: true, ` +
 		`inForce: [{action: set, policy: Limits, pod: {uid: a}}, {action: set, pod: {uid: earlier}}]}`
-	if err := yaml.Unmarshal([]byte(text), &answer.Answer); err != nil {
+	if err := yaml.Unmarshal([]byte(text), &history.Answer.Records); err != nil {
 		t.Fatal(err)
 	}
-	a, err := evidence{pod: pod, records: []remote.Records{answer}}.account(Question{})
+	a, err := evidence{pod: pod, histories: []remote.History{history}}.account(Question{})
 	if err != nil || !strings.Contains(a.Summary, "Limits. Changes in force: 1") ||
 		!strings.Contains(fmt.Sprint(a.Gaps), "may hold more changes") {
 		t.Errorf("got %+v, %v", a, err)

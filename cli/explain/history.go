@@ -7,10 +7,7 @@ import (
 	"strings"
 	"time"
 
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
-
 	"github.com/headroom-dev/headroom/cli/remote"
-	"github.com/headroom-dev/headroom/internal/decisions"
 	"github.com/headroom-dev/headroom/metrics/health"
 )
 
@@ -21,8 +18,8 @@ const (
 	nearAt = 2 * time.Minute
 )
 
-// Fared is how the pod fared, and why.
-type Fared struct {
+// Slowdown says whether the pod was slowed, and by what.
+type Slowdown struct {
 	// Cause is that of the worst incident at the time in question. It is empty if there was none.
 	Cause   health.Cause `json:"cause,omitempty"`
 	Summary string       `json:"summary"`
@@ -30,7 +27,9 @@ type Fared struct {
 }
 
 func (q Question) history(now time.Time) health.Question {
-	h := health.Question{Namespace: q.Namespace, Name: q.Name, From: now.Add(-defaultSpan), To: now}
+	h := health.Question{
+		Namespace: q.Namespace, Name: q.Name, From: now.Add(-defaultSpan), To: now, RecordsUntil: q.Until,
+	}
 	if !q.Until.IsZero() {
 		h.From = q.Until.Add(-aroundAt)
 		h.To = q.Until.Add(aroundAt)
@@ -46,75 +45,47 @@ func (q Question) history(now time.Time) health.Question {
 
 // askAgents reads the records and the histories of the named nodes, or of all if none is named.
 func (e *evidence) askAgents(ctx context.Context, c *remote.Cluster, q Question, nodes []string) {
-	if !c.MayAskAgents(ctx) {
-		e.askAsOwner(ctx, c, q, nodes)
-		return
-	}
 	var err error
-	query := decisions.Query{Namespace: q.Namespace, Name: q.Name, Until: q.Until, Limit: 200}
-	e.records, err = c.Records(ctx, query, nodes...)
+	e.histories, err = c.Histories(ctx, q.history(time.Now()), nodes...)
 	if err != nil {
 		e.gaps = append(e.gaps, "the agents' records: "+err.Error())
-		return
-	} else if len(e.records) == 0 {
+	} else if len(e.histories) == 0 {
 		e.gaps = append(e.gaps, "the agents' records: no agent runs in the namespace "+c.Home(ctx))
-		return
-	}
-	e.histories, err = c.Accounts(ctx, q.history(time.Now()), nodes...)
-	if err != nil {
-		e.histories = []remote.Reply[health.Account]{{Err: err}}
 	}
 }
 
-func (e *evidence) askAsOwner(ctx context.Context, c *remote.Cluster, q Question, nodes []string) {
-	if len(nodes) == 0 {
-		e.gaps = append(e.gaps, "the agents' records: you may ask only one node at a time, so name it with --node")
-	}
-	for _, node := range nodes {
-		reply, err := c.RequestHistory(ctx, q.history(time.Now()), node)
-		if apierrors.IsForbidden(err) {
-			err = fmt.Errorf("you lack the Role headroom-records, and %w", err)
-		}
-		tooLate := func(entry decisions.Entry) bool { return !q.Until.IsZero() && entry.Time.After(q.Until) }
-		reply.Records.Entries = slices.DeleteFunc(reply.Records.Entries, tooLate)
-		reply.Records.InForce = slices.DeleteFunc(reply.Records.InForce, tooLate)
-		e.records = append(e.records, remote.Records{Node: node, Answer: reply.Records, Err: err})
-		e.histories = append(e.histories, remote.Reply[health.Account]{Node: node, Answer: reply.Account, Err: err})
-	}
-}
-
-// fared takes the node that has the most of the pod's history in the time asked about.
-func (e evidence) fared(q Question) (f *Fared, node string) {
+// slowdown takes the node that has the most of the pod's history in the time asked about.
+func (e evidence) slowdown(q Question) (s *Slowdown, node string) {
 	if len(e.histories) == 0 {
 		return nil, ""
 	}
-	best := slices.MaxFunc(e.histories, func(a, b remote.Reply[health.Account]) int {
-		return a.Answer.Minutes - b.Answer.Minutes
+	best := slices.MaxFunc(e.histories, func(a, b remote.History) int {
+		return a.Answer.Account.Minutes - b.Answer.Account.Minutes
 	})
-	f = &Fared{Account: best.Answer}
+	s = &Slowdown{Account: best.Answer.Account}
 	switch {
 	case best.Err != nil:
-		f.Summary = "Unknown: its history cannot be read: " + best.Err.Error()
-		return f, ""
-	case f.Minutes == 0:
-		f.Summary = "Unknown: no node has a history of it for that time. A node keeps one day"
-		return f, ""
+		s.Summary = "Unknown: its history cannot be read: " + best.Err.Error()
+		return s, ""
+	case s.Minutes == 0:
+		s.Summary = "Unknown: no node has a history of it for that time. A node keeps one day"
+		return s, ""
 	}
-	incidents := slices.Clone(f.Incidents)
-	when := "from " + Clock(f.From) + " to " + Clock(f.To)
+	incidents := slices.Clone(s.Incidents)
+	when := "from " + Clock(s.From) + " to " + Clock(s.To)
 	if !q.Until.IsZero() && q.Since.IsZero() {
 		when = "at " + Clock(q.Until)
 		incidents = slices.DeleteFunc(incidents, func(in health.Incident) bool {
 			return in.Start.After(q.Until.Add(nearAt)) || in.End.Before(q.Until.Add(-nearAt))
 		})
-		isNear := func(s health.Step) bool { return s.Minutes > 0 && s.Start.Sub(q.Until).Abs() <= nearAt }
-		if !slices.ContainsFunc(f.Timeline, isNear) {
-			f.Summary = "Unknown: its node has no history of it " + when
-			return f, best.Node
+		isNear := func(step health.Step) bool { return step.Minutes > 0 && step.Start.Sub(q.Until).Abs() <= nearAt }
+		if !slices.ContainsFunc(s.Timeline, isNear) {
+			s.Summary = "Unknown: its node has no history of it " + when
+			return s, best.Node
 		}
 	}
-	f.Cause, f.Summary = sumUp(incidents, when)
-	return f, best.Node
+	s.Cause, s.Summary = sumUp(incidents, when)
+	return s, best.Node
 }
 
 func sumUp(incidents []health.Incident, when string) (health.Cause, string) {

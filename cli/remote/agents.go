@@ -26,14 +26,7 @@ const (
 	parallel       = 32
 )
 
-// Records is one agent's answer, or why it gave none.
-type Records struct {
-	Node string
-	decisions.Answer
-	Err error
-}
-
-// Reply is the same for a question about the pods' history.
+// Reply is one agent's answer, or why it gave none.
 type Reply[T answer] struct {
 	Node   string
 	Answer T
@@ -41,21 +34,26 @@ type Reply[T answer] struct {
 }
 
 type answer interface {
-	decisions.Answer | health.Account | health.Summary
+	decisions.Answer | health.Reply | health.Summary
 }
+
+// Records is one agent's latest decision records.
+type Records = Reply[decisions.Answer]
+
+// History is what one agent knows of a pod.
+type History = Reply[health.Reply]
 
 // Records queries the agents on the named nodes, or on all nodes if none is named.
-func (c *Cluster) Records(ctx context.Context, q decisions.Query, nodes ...string) (all []Records, err error) {
-	replies, err := askAll[decisions.Answer](ctx, c, q.URI(), nodes)
-	for _, reply := range replies {
-		all = append(all, Records{reply.Node, reply.Answer, reply.Err})
-	}
-	return all, err
+func (c *Cluster) Records(ctx context.Context, limit int, nodes ...string) ([]Records, error) {
+	return askAll[decisions.Answer](ctx, c, decisions.URI(limit), nodes)
 }
 
-// Accounts asks the same agents how a pod has fared.
-func (c *Cluster) Accounts(ctx context.Context, q health.Question, nodes ...string) ([]Reply[health.Account], error) {
-	return askAll[health.Account](ctx, c, q.URI(), nodes)
+// Histories asks the same agents about a pod. A caller who may not port-forward to them asks as the pod's owner.
+func (c *Cluster) Histories(ctx context.Context, q health.Question, nodes ...string) ([]History, error) {
+	if !c.MayAskAgents(ctx) {
+		return c.requestHistories(ctx, q, nodes)
+	}
+	return askAll[health.Reply](ctx, c, q.URI(), nodes)
 }
 
 // Summaries asks the same agents for their last day.

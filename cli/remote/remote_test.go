@@ -10,8 +10,6 @@ import (
 	"testing"
 
 	"k8s.io/client-go/rest"
-
-	"github.com/headroom-dev/headroom/internal/decisions"
 )
 
 // serving is a cluster that answers with some JSON for each resource, or each page of one.
@@ -67,7 +65,7 @@ func TestEachAgentThatCannotBeAskedSaysWhy(t *testing.T) {
 	c := serving(t, map[string]string{"pods": `{"items": [
 		{"spec": {"nodeName": "closed", "containers": [{}]}, "status": {"phase": "Running"}},
 		{"spec": {"nodeName": "starting"}, "status": {"phase": "Pending"}}]}`})
-	all, err := c.Records(t.Context(), decisions.Query{})
+	all, err := c.Records(t.Context(), 1)
 	if err != nil || len(all) != 2 || !strings.Contains(all[0].Err.Error(), "without --records-listen") ||
 		!strings.Contains(all[1].Err.Error(), "no running agent") {
 		t.Errorf("got %+v, %v", all, err)

@@ -16,6 +16,7 @@ import (
 	"k8s.io/client-go/rest"
 
 	"github.com/headroom-dev/headroom/api"
+	"github.com/headroom-dev/headroom/internal/decisions"
 	"github.com/headroom-dev/headroom/internal/pause"
 	"github.com/headroom-dev/headroom/internal/plan"
 	"github.com/headroom-dev/headroom/metrics/health"
@@ -37,8 +38,26 @@ func (c *Cluster) MayAskAgents(ctx context.Context) bool {
 	return err != nil || review.Status.Allowed
 }
 
-// RequestHistory asks a node's agent about one pod, with no more than rights in the pod's namespace.
-func (c *Cluster) RequestHistory(ctx context.Context, q health.Question, node string) (reply health.Reply, err error) {
+func (c *Cluster) requestHistories(ctx context.Context, q health.Question, nodes []string) (all []History, _ error) {
+	if len(nodes) == 0 {
+		return nil, errors.New("you may ask only one node at a time, so name it with --node")
+	}
+	// A HistoryRequest has no time of its own for the records.
+	tooLate := func(e decisions.Entry) bool { return !q.RecordsUntil.IsZero() && e.Time.After(q.RecordsUntil) }
+	for _, node := range nodes {
+		reply, err := c.requestHistory(ctx, q, node)
+		if apierrors.IsForbidden(err) {
+			err = fmt.Errorf("you lack the Role headroom-records, and %w", err)
+		}
+		reply.Records.Entries = slices.DeleteFunc(reply.Records.Entries, tooLate)
+		reply.Records.InForce = slices.DeleteFunc(reply.Records.InForce, tooLate)
+		all = append(all, History{Node: node, Answer: reply, Err: err})
+	}
+	return all, nil
+}
+
+// requestHistory asks a node's agent about one pod, with no more than rights in the pod's namespace.
+func (c *Cluster) requestHistory(ctx context.Context, q health.Question, node string) (reply health.Reply, err error) {
 	request := &api.HistoryRequest{
 		TypeMeta:   metav1.TypeMeta{APIVersion: api.Group + "/" + api.Version, Kind: "HistoryRequest"},
 		ObjectMeta: metav1.ObjectMeta{Namespace: q.Namespace, GenerateName: "explain-"},

@@ -17,12 +17,24 @@ import (
 
 func ask(t *testing.T, dir string, q Query) string {
 	t.Helper()
+	a, err := Read(dir, q)
+	if err != nil {
+		t.Fatal(err)
+	}
+	return summarize(a)
+}
+
+func askOverHTTP(dir string, limit int) string {
 	response := httptest.NewRecorder()
-	Handler(dir).ServeHTTP(response, httptest.NewRequest(http.MethodGet, q.URI(), nil))
+	Handler(dir).ServeHTTP(response, httptest.NewRequest(http.MethodGet, URI(limit), nil))
 	var a Answer
 	if err := json.Unmarshal(response.Body.Bytes(), &a); err != nil {
 		return response.Body.String()
 	}
+	return summarize(a)
+}
+
+func summarize(a Answer) string {
 	out := fmt.Sprint("since ", a.Since.Unix(), ":")
 	for _, e := range a.Entries {
 		out += fmt.Sprintf(" %s@%d*%d/%s", e.Action, e.Time.Unix(), e.Times, e.Config)
@@ -53,11 +65,17 @@ func TestAnEvictionOutlastsTheOtherRecords(t *testing.T) {
 
 		{Namespace: "ns", Name: "job", Limit: 9, Until: time.Unix(3, 0)}: "since 1: set@2*0/rev adjust@3*1/rev",
 		{Namespace: "elsewhere", Name: "job", Limit: 9}:                  "since 1:",
-		{Limit: 1}:    "since 1: evict@5*0/rev",
-		{Limit: 5000}: "limit is not a number from 1 to 1000\n",
 	} {
 		if got := ask(t, dir, q); got != want {
 			t.Errorf("%+v gave %q", q, got)
+		}
+	}
+	for limit, want := range map[int]string{
+		1:    "since 1: evict@5*0/rev",
+		5000: "limit is not a number from 1 to 1000\n",
+	} {
+		if got := askOverHTTP(dir, limit); got != want {
+			t.Errorf("a limit of %d gave %q", limit, got)
 		}
 	}
 	for second := range int64(10) {

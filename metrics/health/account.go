@@ -7,7 +7,6 @@ import (
 	"time"
 
 	"github.com/headroom-dev/headroom/api"
-	"github.com/headroom-dev/headroom/internal/decisions"
 	"github.com/headroom-dev/headroom/internal/plan"
 	"github.com/headroom-dev/headroom/internal/workload"
 	"github.com/headroom-dev/headroom/metrics"
@@ -24,9 +23,11 @@ const (
 type Question struct {
 	Namespace, Name string
 	From, To        time.Time
+	// RecordsUntil leaves out later decision records, unless it is zero.
+	RecordsUntil time.Time
 }
 
-// Account is how a pod fared.
+// Account is a pod's use, symptoms and incidents between two times.
 type Account struct {
 	// From and To are the question's, in whole minutes and within the history. Minutes counts the pod's in between.
 	From    time.Time `json:"from"`
@@ -66,13 +67,7 @@ type Busy struct {
 
 func (b Busy) size() float64 { return metrics.Busyness(b.CPU, b.Disk, b.Network) }
 
-// Reply is the answer to an api.HistoryRequest.
-type Reply struct {
-	Account Account          `json:"account"`
-	Records decisions.Answer `json:"records"`
-}
-
-// Account answers a question.
+// Account answers a question from the minutes alone.
 func (s Source) Account(q Question, now time.Time) (Account, error) {
 	a := newAccount(q, now)
 	var incidents joiner

@@ -76,7 +76,8 @@ func (n *node) source() Source { return Source{n.writer.Dir, n.watcher.Current()
 
 func (n *node) account() Account {
 	n.Helper()
-	a, err := n.source().Account(Question{"shop", "web", n.Time.Add(-Span), n.Time}, n.Time)
+	q := Question{Namespace: "shop", Name: "web", From: n.Time.Add(-Span), To: n.Time}
+	a, err := n.source().Account(q, n.Time)
 	if err != nil {
 		n.Fatal(err)
 	}

@@ -11,10 +11,12 @@ import (
 
 // The routes, all of which start with Route.
 const (
-	Route        = "/history/"
-	SummaryURI   = Route + "summary"
-	accountRoute = Route + "pod"
+	Route      = "/history/"
+	SummaryURI = Route + "summary"
+	replyRoute = Route + "reply"
 )
+
+const mostRecords = 200
 
 // Handler serves a history. Like the records, it must be reachable only through a port-forward.
 func Handler(source func() Source) http.Handler {
@@ -24,24 +26,23 @@ func Handler(source func() Source) http.Handler {
 		oneAtATime.Lock()
 		summary, err := source().Summary(time.Now())
 		oneAtATime.Unlock()
-		reply(w, summary, err)
+		respond(w, summary, err)
 	})
-	mux.HandleFunc("GET "+accountRoute, func(w http.ResponseWriter, r *http.Request) {
-		from, fromErr := time.Parse(time.RFC3339, r.FormValue("from"))
-		to, toErr := time.Parse(time.RFC3339, r.FormValue("to"))
-		if err := errors.Join(fromErr, toErr); err != nil {
+	mux.HandleFunc("GET "+replyRoute, func(w http.ResponseWriter, r *http.Request) {
+		q, err := parseQuestion(r.URL.Query())
+		if err != nil {
 			http.Error(w, err.Error(), http.StatusBadRequest)
 			return
 		}
 		oneAtATime.Lock()
-		account, err := source().Account(Question{r.FormValue("namespace"), r.FormValue("name"), from, to}, time.Now())
+		reply, err := source().Reply(q, mostRecords, time.Now())
 		oneAtATime.Unlock()
-		reply(w, account, err)
+		respond(w, reply, err)
 	})
 	return mux
 }
 
-func reply[T Summary | Account](w http.ResponseWriter, answer T, err error) {
+func respond[T Summary | Reply](w http.ResponseWriter, answer T, err error) {
 	if err != nil {
 		http.Error(w, err.Error(), http.StatusInternalServerError)
 		return
@@ -52,10 +53,19 @@ func reply[T Summary | Account](w http.ResponseWriter, answer T, err error) {
 
 // URI is the path at which Handler answers a question.
 func (q Question) URI() string {
-	return accountRoute + "?" + url.Values{
+	return replyRoute + "?" + url.Values{
 		"namespace": {q.Namespace},
 		"name":      {q.Name},
 		"from":      {q.From.Format(time.RFC3339)},
 		"to":        {q.To.Format(time.RFC3339)},
+		"until":     {q.RecordsUntil.Format(time.RFC3339Nano)},
 	}.Encode()
+}
+
+func parseQuestion(values url.Values) (Question, error) {
+	from, fromErr := time.Parse(time.RFC3339, values.Get("from"))
+	to, toErr := time.Parse(time.RFC3339, values.Get("to"))
+	until, untilErr := time.Parse(time.RFC3339, values.Get("until"))
+	q := Question{Namespace: values.Get("namespace"), Name: values.Get("name"), From: from, To: to, RecordsUntil: until}
+	return q, errors.Join(fromErr, toErr, untilErr)
 }
