@@ -49,8 +49,8 @@ func (c *containerSampler) readResources(p *podSampler, now time.Time) {
 	c.sample.MemoryMax = Maybe[api.Bytes]{}
 	c.sample.MemoryFloor = Maybe[api.Bytes]{}
 	if c.sample.Name != "" && pod.HasHeadroomLimits() {
-		memory, err := c.group.Memory()
-		c.sample.MemoryMax = maybe(c.group.MemoryLimit())
+		memory, err := p.sampler.layout.MemoryStats(c.sample.Cgroup)
+		c.sample.MemoryMax = maybe(memory.Limit, err)
 		c.sample.MemoryFloor = maybe(memory.Floor(), err)
 	}
 }

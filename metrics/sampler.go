@@ -77,7 +77,6 @@ func NewSampler(host Host, layout cgroup.Layout) (*Sampler, error) {
 		last:   Snapshot{Layout: layout},
 	}
 	s.node.root = layout.Open("/", &s.buf)
-	s.node.pods = layout.Open(layout.Pods, &s.buf)
 	s.node.meminfo = sysfile.New(filepath.Join(host.Proc, "meminfo"))
 	s.node.stat = sysfile.New(filepath.Join(host.Proc, "stat"))
 	s.io = newIOSampler(host)
@@ -85,7 +84,9 @@ func NewSampler(host Host, layout cgroup.Layout) (*Sampler, error) {
 	s.network = traffic.OrLinux(host.Network)
 	s.hasNamespaces = layout.IsReal() || host.Network != nil
 	s.missingModules = traffic.MissingModules(host.Proc)
-	_, err = s.node.pods.CPUStall()
+	pods := layout.Open(layout.Pods, &s.buf)
+	defer pods.Close()
+	_, err = pods.CPUStall()
 	s.psi = err == nil
 	return s, nil
 }
@@ -94,7 +95,6 @@ func NewSampler(host Host, layout cgroup.Layout) (*Sampler, error) {
 func (s *Sampler) Close() {
 	s.network.Exchange(nil)
 	s.node.root.Close()
-	s.node.pods.Close()
 	s.node.meminfo.Close()
 	s.node.stat.Close()
 	for _, p := range s.pods {

@@ -59,6 +59,10 @@ func (h host) set(group string, c counters) {
 		write("cpuacct", "cpuacct.usage", "%d", c.cpu*1e6)
 		write("memory", "memory.usage_in_bytes", "%d", c.memory<<20)
 		write("memory", "memory.stat", "inactive_file 0\ntotal_inactive_file %d", c.inactive<<20)
+		for _, name := range []string{"max_usage_in_bytes", "failcnt", "limit_in_bytes"} {
+			write("memory", "memory."+name, "0")
+		}
+		write("memory", "memory.oom_control", "under_oom 0")
 		return
 	}
 	write("", "cpu.pressure", "some avg10=0.00 avg60=0.00 avg300=0.00 total=%d\nfull avg10=0.00 total=1", c.stall*1000)

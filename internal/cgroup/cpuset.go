@@ -53,7 +53,7 @@ func (b *Backend) setControl(label, kind string) *backend.Control {
 
 // mustMigrate reports whether a cgroup has so much memory that v2 takes long to move it to other NUMA nodes.
 func (l Layout) mustMigrate(cgroup Path, _ string) bool {
-	m, err := l.memory(cgroup)
+	m, err := l.MemoryStats(cgroup)
 	return l.Version == V2 && err == nil && m.Used > 32<<20
 }
 

@@ -11,19 +11,17 @@ import (
 
 	"github.com/headroom-dev/headroom/api"
 	"github.com/headroom-dev/headroom/internal/cpulist"
-	"github.com/headroom-dev/headroom/internal/plan"
 	"github.com/headroom-dev/headroom/internal/sysfile"
 )
 
-// Group reads one cgroup's counters. It is written by hand because
-// containerd/cgroups reopens every file of a controller at each call, and reads
-// a missing file as zero.
+// Group reads the counters that are polled for every pod. It is written by hand because containerd/cgroups reopens all
+// of a controller's files at each call, which takes over ten times as long: see BenchmarkMemory.
 type Group struct {
 	layout Layout
 	path   Path
 	buf    *[]byte
 
-	usage, cpuStat, memory, memoryStat, memoryLimit, cpuPressure, memoryPressure sysfile.File
+	usage, cpuStat, memory, memoryStat, cpuPressure, memoryPressure sysfile.File
 	// On v2, ioBytes holds the operations too.
 	ioBytes, ioOperations, ioPressure sysfile.File
 }
@@ -37,7 +35,6 @@ func (l Layout) Open(cgroup Path, buf *[]byte) *Group {
 		cpuStat:        file("cpu", "cpu.stat"),
 		memory:         file("memory", l.either("memory.usage_in_bytes", "memory.current")),
 		memoryStat:     file("memory", "memory.stat"),
-		memoryLimit:    file("memory", l.memoryMaxFile()),
 		cpuPressure:    file("cpu", "cpu.pressure"),
 		memoryPressure: file("memory", "memory.pressure"),
 		ioBytes:        file("blkio", l.either("blkio.throttle.io_service_bytes_recursive", "io.stat")),
@@ -49,7 +46,7 @@ func (l Layout) Open(cgroup Path, buf *[]byte) *Group {
 // Close releases the open files.
 func (g *Group) Close() {
 	files := []*sysfile.File{
-		&g.usage, &g.cpuStat, &g.memory, &g.memoryStat, &g.memoryLimit, &g.cpuPressure, &g.memoryPressure,
+		&g.usage, &g.cpuStat, &g.memory, &g.memoryStat, &g.cpuPressure, &g.memoryPressure,
 		&g.ioBytes, &g.ioOperations, &g.ioPressure,
 	}
 	for _, f := range files {
@@ -88,29 +85,10 @@ func (g *Group) Throttling() (t Throttling, err error) {
 	return t, err
 }
 
-// Memory is a cgroup's memory use.
-type Memory struct {
-	// Used includes Cache, the page cache. Inactive, Mapped and Dirty are parts of Cache.
-	Used, Cache, Inactive, Mapped, Dirty api.Bytes
-	// Slab is the kernel's reclaimable objects, which only v2 reports.
-	Slab api.Bytes
-}
-
-// WorkingSet is memory in use less inactive page cache, as the kubelet counts it.
-func (m Memory) WorkingSet() api.Bytes { return max(0, m.Used-m.Inactive) }
-
-// Unreclaimable is what stays when every cache is dropped.
-func (m Memory) Unreclaimable() api.Bytes { return max(0, m.Used-m.Cache-m.Slab) }
-
-// Floor is the lowest limit that the kernel can meet at once, without a kill.
-func (m Memory) Floor() api.Bytes { return m.Unreclaimable() + m.Dirty }
-
 // Memory reads the memory use of the cgroup and all below it.
 func (g *Group) Memory() (Memory, error) {
 	used, err := g.number(&g.memory)
-	// A machine's v2 root has no memory.current; a container's, as in kind, has.
-	machineRoot := g.layout.Version == V2 && g.path == "/" && sysfile.Gone(err)
-	if err != nil && !machineRoot {
+	if err != nil {
 		return Memory{}, err
 	}
 	stat, err := g.memoryStat.Read(g.buf)
@@ -133,20 +111,7 @@ func (g *Group) Memory() (Memory, error) {
 	if g.layout.Version == V2 {
 		m.Slab = get("", "slab_reclaimable")
 	}
-	if machineRoot {
-		m.Used = get("", "anon") + get("", "file")
-		m.Slab = 0
-	}
 	return m, err
-}
-
-// MemoryLimit is the cgroup's own hard limit, or Unlimited.
-func (g *Group) MemoryLimit() (api.Bytes, error) {
-	data, err := g.memoryLimit.Read(g.buf)
-	if limit := api.Bytes(leadingNumber(string(bytes.TrimSpace(data)))); limit < plan.Unlimited/2 {
-		return limit, err
-	}
-	return plan.Unlimited, err
 }
 
 // CPUStall is how long some task of the cgroup has waited for a CPU. It needs PSI.

@@ -18,7 +18,8 @@ type IOTotals struct {
 func (g *Group) IOStall() (time.Duration, error) { return g.stall(&g.ioPressure) }
 
 // IO reads the totals of the cgroup and all below it, by device. On v1 they lack the writes that the kernel
-// makes in the background.
+// makes in the background. containerd/cgroups would give wrong answers: on v1 it leaves out the cgroups below, and on
+// v2 it takes the first name on a line of io.stat.
 func (g *Group) IO() (map[plan.Disk]IOTotals, error) {
 	totals := map[plan.Disk]IOTotals{}
 	if g.layout.Version == V2 {

@@ -61,29 +61,27 @@ func (l Layout) encodeBytes(_ Path, v plan.Value, _ string) string {
 // mustReclaim reports a limit near or below the cgroup's use. The kernel then
 // reclaims the difference in the writer's thread.
 func (l Layout) mustReclaim(cgroup Path, text string) bool {
-	m, err := l.memory(cgroup)
+	m, err := l.MemoryStats(cgroup)
 	return err == nil && int64(m.Used+m.Used/16) > leadingNumber(text)
 }
 
 // writeMemoryMax checks the cgroup's use again, since it may have grown after the policy decided.
 // On v2, a limit that reclaim cannot meet causes an OOM kill.
 func (l Layout) writeMemoryMax(cgroup Path, text string) error {
-	m, err := l.memory(cgroup)
+	m, err := l.MemoryStats(cgroup)
 	if err != nil {
 		return err
 	}
-	file := l.file("memory", cgroup, l.memoryMaxFile())
-	found, err := sysfile.ReadText(file)
-	if limit := leadingNumber(text); err == nil && limit < leadingNumber(found) && limit < int64(m.Floor()) {
+	if limit := leadingNumber(text); limit < int64(m.Limit) && limit < int64(m.Floor()) {
 		return fmt.Errorf("a memory limit of %s is below what is in use", api.Bytes(limit).Mi())
 	}
-	return sysfile.WriteText(file, text)
+	return sysfile.WriteText(l.file("memory", cgroup, l.memoryMaxFile()), text)
 }
 
 // Reclaim asks the kernel to take memory from a cgroup, and returns the cgroup's
 // use before and after. It can block for long.
 func (l Layout) Reclaim(cgroup Path, amount api.Bytes) (before, after api.Bytes, err error) {
-	first, err := l.memory(cgroup)
+	first, err := l.MemoryStats(cgroup)
 	if err != nil {
 		return 0, 0, err
 	}
@@ -98,6 +96,6 @@ func (l Layout) Reclaim(cgroup Path, amount api.Bytes) (before, after api.Bytes,
 	if err != nil && !errors.Is(err, unix.EAGAIN) && !errors.Is(err, unix.EINTR) {
 		return first.Used, first.Used, &fs.PathError{Op: "write", Path: path, Err: err}
 	}
-	last, err := l.memory(cgroup)
+	last, err := l.MemoryStats(cgroup)
 	return first.Used, last.Used, err
 }
