@@ -1,6 +1,5 @@
-// Package agent is the node agent's loop and its wiring. Its edges, the parts that talk to Kubernetes, the
-// container runtime, the disk, the hardware and Prometheus, each have a subpackage. None of them imports this
-// one.
+// Package agent is the node agent's loop and its wiring. The workers that talk to Kubernetes, the container runtime,
+// the disk, the hardware and Prometheus each have a subpackage. None of them imports this one.
 package agent
 
 import (
@@ -121,23 +120,23 @@ func Run(ctx context.Context, o Options) error {
 		return err
 	}
 
-	// The edges are stopped after the loop, so that its final changes are recorded.
-	edges := newWorkers(context.WithoutCancel(ctx))
-	defer edges.stop()
-	if err := a.serveHTTP(edges); err != nil {
+	// The workers are stopped after the loop, so that its final changes are recorded.
+	background := newWorkers(context.WithoutCancel(ctx))
+	defer background.stop()
+	if err := a.serveHTTP(background); err != nil {
 		return err
 	}
-	a.startEdges(edges)
+	a.startEdges(background)
 
 	defer a.cgroups.unlock()
 	if err := a.awaitNode(ctx); err != nil || ctx.Err() != nil {
 		return err
 	}
-	return a.run(ctx, edges)
+	return a.run(ctx, background)
 }
 
 // run starts the loop. The pods, the configuration and the cgroups must already be known.
-func (a *agent) run(ctx context.Context, edges *workers) error {
+func (a *agent) run(ctx context.Context, background *workers) error {
 	sampler, err := metrics.NewSampler(a.Host, a.cgroups.layout)
 	if err != nil {
 		return err
@@ -147,7 +146,7 @@ func (a *agent) run(ctx context.Context, edges *workers) error {
 	if a.store.Pins().Any() || saved.CPUs != "" {
 		sampler.AssumeNoCPUManager()
 	}
-	a.startNodeEdges(edges)
+	a.startNodeEdges(background)
 
 	plugin := newWorkers(ctx)
 	plugin.start(a.nri.Run)

@@ -52,7 +52,7 @@ func (a *agent) suffered(alarms []health.Alarm, suffering []health.Suffering) {
 	}
 }
 
-// features lists the status of every feature: metrics first, then the policies, then the edges.
+// features lists the status of every feature: metrics first, then the policies, then the workers.
 func (a *agent) features(s *metrics.Snapshot, decision *qos.Decision, writeFailures plan.Failures) []api.Feature {
 	features := slices.Concat(
 		[]api.Feature{metricsFeature(s)},

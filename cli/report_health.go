@@ -12,7 +12,7 @@ import (
 // reportIncidents is how many incidents the page lists.
 const reportIncidents = 15
 
-// pageHealth is how the fleet's services fared in the last day.
+// pageHealth is what slowed the fleet's services in the last day.
 type pageHealth struct {
 	Nodes int
 	// Undisturbed is the share of the services' time with no harm that is blamed on batch work.

@@ -86,7 +86,8 @@ func (a *Advertiser) Err() error { return a.failure.Get() }
 // Run patches the Node whenever it differs from the offer, until ctx ends.
 func (a *Advertiser) Run(ctx context.Context) {
 	var recheck <-chan time.Time
-	for failures := 0; ; {
+	firstRetry := wait.Backoff{Duration: 2 * time.Second, Factor: 2, Jitter: 0.5, Steps: 3}
+	for retry := firstRetry; ; {
 		select {
 		case <-ctx.Done():
 			a.restoreRequests(context.WithoutCancel(ctx))
@@ -102,11 +103,10 @@ func (a *Advertiser) Run(ctx context.Context) {
 			recheck = time.After(recheckInterval)
 		}
 		if err == nil {
-			failures = 0
+			retry = firstRetry
 			continue
 		}
-		failures++
-		pause.For(ctx, wait.Jitter(time.Second<<min(failures, 4), 0.5))
+		pause.For(ctx, retry.Step())
 	}
 }
 

@@ -22,8 +22,8 @@ const (
 	// A pod is unreadable after failuresToReport failures in a row, unless it is still within startupTime.
 	failuresToReport = 3
 	startupTime      = 30 * time.Second
-	// A pod whose page takes long to read waits restFactor times as long, which bounds what it costs both sides.
-	restFactor = 10
+	// A pod whose page takes long to read waits pauseFactor times as long, which bounds what it costs both sides.
+	pauseFactor = 10
 )
 
 // Reader follows each pod's histogram. It is safe for concurrent use.
@@ -42,8 +42,8 @@ type follower struct {
 	failures int
 	totals   metrics.Histogram
 	totalsAt time.Time
-	// news is what the loop has yet to take.
-	news metrics.Latency
+	// unread holds the samples that the loop has not read.
+	unread metrics.Latency
 }
 
 // NewReader returns a Reader that follows no pod. With a nil transport it reaches pods over the network.
@@ -56,7 +56,7 @@ func NewReader(transport http.RoundTripper) *Reader {
 }
 
 // Submit starts the readings that are due, without blocking. It is called on each full tick. The subject of a trial
-// gets no rest, since each turn needs a reading at both ends.
+// is always due, since each turn needs a reading at both ends.
 func (r *Reader) Submit(ctx context.Context, pods []*workload.Pod, hasBatchWork bool, subject types.UID) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -70,7 +70,7 @@ func (r *Reader) Submit(ctx context.Context, pods []*workload.Pod, hasBatchWork 
 		if f == nil {
 			f = new(follower)
 		}
-		f.news.Target = pod.Overrides.LatencyTarget
+		f.unread.Target = pod.Overrides.LatencyTarget
 		r.pods[pod.Owner.UID] = f
 		f.inTrial = pod.Owner.UID == subject
 		if f.isDue(time.Now().Add(delay)) {
@@ -88,8 +88,8 @@ func (r *Reader) Take() map[types.UID]metrics.Latency {
 	}
 	all := make(map[types.UID]metrics.Latency, len(r.pods))
 	for uid, f := range r.pods {
-		all[uid] = f.news
-		f.news = metrics.Latency{Target: f.news.Target, Problem: f.news.Problem}
+		all[uid] = f.unread
+		f.unread = metrics.Latency{Target: f.unread.Target, Problem: f.unread.Problem}
 	}
 	return all
 }
@@ -109,13 +109,13 @@ func (r *Reader) read(ctx context.Context, pod *workload.Pod, f *follower, hasBa
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	f.busy = false
-	f.dueAt = started.Add(min(restFactor*time.Since(started), idleInterval))
+	f.dueAt = started.Add(min(pauseFactor*time.Since(started), idleInterval))
 	if err == nil {
 		f.add(totals, started)
 	} else {
 		f.fail(err, time.Since(pod.Started) < startupTime || pod.Starting || !pod.EndsBy.IsZero())
 	}
-	if !hasBatchWork || f.news.Problem != "" {
+	if !hasBatchWork || f.unread.Problem != "" {
 		f.dueAt = started.Add(idleInterval)
 	}
 }
@@ -135,27 +135,27 @@ func (f *follower) isDue(at time.Time) bool { return f.inTrial || !at.Before(f.d
 
 func (f *follower) add(totals metrics.Histogram, at time.Time) {
 	if added, ok := totals.Since(f.totals); ok {
-		if f.news.Span == 0 {
-			f.news.From = f.totalsAt
+		if f.unread.Span == 0 {
+			f.unread.From = f.totalsAt
 		}
-		f.news.Histogram = f.news.Histogram.Plus(added)
-		f.news.Span = at.Sub(f.news.From)
+		f.unread.Histogram = f.unread.Histogram.Plus(added)
+		f.unread.Span = at.Sub(f.unread.From)
 	}
 	f.totals = totals
 	f.totalsAt = at
 	f.failures = 0
-	f.news.Problem = ""
+	f.unread.Problem = ""
 }
 
 // fail reports nothing for a pod that is starting or ending, but lets it count as having no requests.
-func (f *follower) fail(err error, excused bool) {
+func (f *follower) fail(err error, startsOrEnds bool) {
 	f.failures++
 	switch {
 	case f.failures < failuresToReport:
-	case excused:
-		f.news.Span = time.Second
+	case startsOrEnds:
+		f.unread.Span = time.Second
 	default:
-		f.news.Problem = err.Error()
+		f.unread.Problem = err.Error()
 		f.totals = nil
 	}
 }

@@ -24,7 +24,7 @@ func (p slowPod) RoundTrip(*http.Request) (*http.Response, error) {
 	return &http.Response{StatusCode: http.StatusOK, Body: io.NopCloser(strings.NewReader(page))}, nil
 }
 
-func TestASlowPodRestsExceptInATrial(t *testing.T) {
+func TestASlowPodIsReadLessOftenExceptInATrial(t *testing.T) {
 	pod := &workload.Pod{Owner: workload.Owner{UID: "web"}}
 	pod.Listening.IP = netip.MustParseAddr("192.0.2.1")
 	annotations := map[string]string{api.LatencyTargetKey: "{metric: http_seconds, port: 80, target: 50ms}"}
@@ -34,8 +34,8 @@ func TestASlowPodRestsExceptInATrial(t *testing.T) {
 			r := &Reader{client: &http.Client{Transport: slowPod(450 * time.Millisecond)}}
 			var last metrics.Latency
 			for range 20 {
-				if news := r.Take()["web"]; news.Span > 0 || news.Problem != "" {
-					last = news
+				if unread := r.Take()["web"]; unread.Span > 0 || unread.Problem != "" {
+					last = unread
 				}
 				r.Submit(t.Context(), []*workload.Pod{pod}, true, subject)
 				time.Sleep(time.Second)

@@ -111,7 +111,7 @@ func TestARestartedProgramAddsNoRequests(t *testing.T) {
 	for i, count := range []float64{100, 130, 5, 25} {
 		f.add(metrics.Histogram{{UpTo: metrics.NoBound, Count: count}}, time.Unix(int64(i), 0))
 	}
-	if got := f.news.Histogram.Count(); got != 50 {
+	if got := f.unread.Histogram.Count(); got != 50 {
 		t.Errorf("got %v requests", got)
 	}
 }

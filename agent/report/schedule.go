@@ -1,6 +1,7 @@
 package report
 
 import (
+	"cmp"
 	"math"
 	"slices"
 	"strings"
@@ -39,7 +40,7 @@ type schedule struct {
 	published *Report
 	// The next publish is no sooner than earliest, and is forced at heartbeatAt.
 	earliest, heartbeatAt time.Time
-	failures              int
+	retry                 wait.Backoff
 	noise                 noise
 }
 
@@ -71,12 +72,12 @@ func (s *schedule) tried(r *Report, ok bool) {
 		}
 		s.heartbeatAt = now.Add(wait.Jitter(interval*9/10, 2.0/9))
 		s.published = r
-		s.failures = 0
+		s.retry = wait.Backoff{}
 		return
 	}
-	s.earliest = now.Add(wait.Jitter(time.Second<<min(s.failures, 4), 0.5))
+	s.retry = cmp.Or(s.retry, wait.Backoff{Duration: time.Second, Factor: 2, Jitter: 0.5, Steps: 4})
+	s.earliest = now.Add(s.retry.Step())
 	s.published = nil
-	s.failures++
 }
 
 // changed reports whether two reports differ enough to publish before the next heartbeat.

@@ -18,8 +18,8 @@ import (
 )
 
 const (
-	// restFactor is how many times as long as an answer has taken the agent waits before the next.
-	restFactor = 20
+	// pauseFactor is how many times as long as an answer has taken the agent waits before the next.
+	pauseFactor = 20
 	// keepFor is how long a request stays. The command has given up by then.
 	keepFor = time.Minute
 	// mostRemovals bounds a turn, since the node's reports share the client's rate limit.
@@ -89,19 +89,19 @@ func (h *Histories) serve(ctx context.Context, waiting []*api.HistoryRequest) (e
 	}
 	for _, request := range slices.Backward(waiting) {
 		if isOpen(request) {
-			return errors.Join(err, h.answerAndRest(ctx, request))
+			return errors.Join(err, h.answerAndPause(ctx, request))
 		}
 	}
 	return err
 }
 
-func (h *Histories) answerAndRest(ctx context.Context, request *api.HistoryRequest) error {
+func (h *Histories) answerAndPause(ctx context.Context, request *api.HistoryRequest) error {
 	started := time.Now()
 	status := h.answer(request)
 	took := time.Since(started)
 	err := setStatus(ctx, h.inbox, request, status)
 	h.known[request.UID].answered = err == nil
-	pause.For(ctx, restFactor*took)
+	pause.For(ctx, pauseFactor*took)
 	return err
 }
 

@@ -1,4 +1,4 @@
-// Package health follows how each pod fares, blames a cause when one suffers, and keeps that by the minute for a day.
+// Package health follows each pod's symptoms, blames a cause when one suffers, and keeps that by the minute for a day.
 // See docs/operate/incidents.md.
 package health
 
@@ -37,7 +37,7 @@ func (s Symptom) HasUsual() bool { return s != Throttling && s != TargetMissed }
 // EventReason is that of the Event at an incident's start.
 const EventReason = "Slowed"
 
-// Level is how badly a pod fares: milliseconds for NetworkDelay, and a percentage for the other symptoms.
+// Level is how much a pod suffers: milliseconds for NetworkDelay, and a percentage for the other symptoms.
 type Level float32
 
 // Describe completes "The pod".

@@ -1,6 +1,6 @@
 // Package iobudget finds how much of a disk, or of one direction of a link, batch work can have before services
-// suffer. Neither says what it can carry, so the budget comes from trials: it cuts batch work for a few seconds, and
-// keeps a limit only if that has helped. See docs/operate/disk.md.
+// suffer. Neither says what it can carry, so the budget comes from test cuts: it cuts batch work for a few seconds,
+// and keeps a limit only if that has helped. See docs/operate/disk.md.
 package iobudget
 
 import (
@@ -58,13 +58,13 @@ type Saved struct {
 type Budget struct {
 	settled Saved
 	// growth is the factor by which the settled limit has grown. It is zero until the hold has ended.
-	growth float64
-	trial  *trial
+	growth  float64
+	testCut *testCut
 
 	services services
 	evidence float64
-	// restUntil is set after a trial that has shown nothing new, or whose limit had no effect, as in observe mode.
-	restUntil time.Time
+	// nextCutAt delays a test cut after one that has shown nothing new, or had no effect, as in observe mode.
+	nextCutAt time.Time
 	// usedAt is when a service was last measured.
 	usedAt    time.Time
 	lastTotal plan.Rate
@@ -79,7 +79,7 @@ func Resume(saved Saved, now time.Time) Budget {
 	return Budget{settled: saved, usedAt: now}
 }
 
-// Saved leaves out a trial and any growth, so it rarely changes.
+// Saved leaves out a test cut and any growth, so it rarely changes.
 func (b *Budget) Saved() Saved { return b.settled }
 
 // Shared reports whether a service has used the disk or link lately.
@@ -107,8 +107,8 @@ func (b *Budget) Limit(now time.Time) Limit {
 	switch {
 	case !b.Shared(now):
 		return Limit{}
-	case b.trial != nil:
-		return Limit{b.trial.limit, Trying, b.trial.cause}
+	case b.testCut != nil:
+		return Limit{b.testCut.limit, Trying, b.testCut.cause}
 	case b.growth > 0:
 		return Limit{b.grown(), Growing, b.settled.Cause}
 	}
@@ -122,8 +122,8 @@ func (b *Budget) Step(r Reading) {
 	if len(r.Symptoms) > 0 {
 		b.usedAt = r.Time
 	}
-	if b.trial != nil {
-		b.continueTrial(r)
+	if b.testCut != nil {
+		b.continueTestCut(r)
 	} else {
 		b.watch(r)
 	}
@@ -141,10 +141,10 @@ func (b *Budget) watch(r Reading) {
 	case !hurt:
 		b.grow(r.Time)
 	case b.growth > 0 && r.Batch > b.settled.Limit:
-		// The growth has found the edge again, which needs no trial.
+		// Raising the limit has brought the harm back, so no test cut is needed.
 		b.settle(max(b.settled.Limit, r.SafeLoad*r.Total-(r.Total-r.Batch)), r.Total, cause, r.Time)
-	case b.evidence >= enoughEvidence && r.Time.After(b.restUntil):
-		b.startTrial(r, cause)
+	case b.evidence >= enoughEvidence && r.Time.After(b.nextCutAt):
+		b.startTestCut(r, cause)
 	}
 }
 

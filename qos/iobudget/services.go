@@ -9,6 +9,7 @@ import (
 
 	"github.com/headroom-dev/headroom/internal/plan"
 	"github.com/headroom-dev/headroom/internal/workload"
+	"github.com/headroom-dev/headroom/qos/policy"
 )
 
 const (
@@ -16,12 +17,12 @@ const (
 	quickLearning, slowLearning = 0.3, 0.02
 	// An erratic service's tolerance is noiseMargin times its noise, up to widestTolerance times the configured one.
 	noiseMargin, widestTolerance = 4, 3
-	// An excuse lasts twice as long each time.
-	firstExcuse, longestExcuse = time.Minute, time.Hour
-	forgetAfter                = time.Hour
+	// The back-off doubles after each test cut that did not help.
+	firstBackoff, longestBackoff = time.Minute, time.Hour
+	forgetAfter                  = time.Hour
 )
 
-// Level is how badly a service fares, in the caller's unit. Higher is worse.
+// Level is how much a service suffers, in the caller's unit. Higher is worse.
 type Level float64
 
 // Symptom is one service's reading.
@@ -57,10 +58,9 @@ type service struct {
 	known        bool
 	seenAt       time.Time
 
-	// excused is a reading that a cut of batch work did not improve. Until excusedUntil, one like it starts no trial.
-	excused      Symptom
-	excusedUntil time.Time
-	excuseTime   time.Duration
+	// unhelped is a reading that a cut of batch work did not improve. During backoff, one like it starts no test cut.
+	unhelped Symptom
+	backoff  policy.Backoff
 }
 
 type services struct {
@@ -93,7 +93,7 @@ func (all *services) observe(r Reading, limited bool) (worst Cause, hurt bool) {
 			s.learn(symptom.Level, quickLearning)
 		case excess(cause) <= 1:
 			s.learn(symptom.Level, slowLearning)
-		case s.isExcused(cause, r.Time):
+		case s.isBackingOff(cause, r.Time):
 		case !hurt || excess(cause) > excess(worst):
 			worst = cause
 			hurt = true
@@ -119,22 +119,22 @@ func (s *service) tolerance(configured Level) Level {
 	return max(configured, min(noiseMargin*s.noise, widest))
 }
 
-func (s *service) isExcused(now Cause, at time.Time) bool {
-	return at.Before(s.excusedUntil) && now.Level <= s.excused.Level+now.Tolerance && now.worksAsHardAs(s.excused)
+func (s *service) isBackingOff(now Cause, at time.Time) bool {
+	return s.backoff.Active(at) && now.Level <= s.unhelped.Level+now.Tolerance && now.worksAsHardAs(s.unhelped)
 }
 
-// rebase takes the end of a trial that has helped as every service's usual level.
+// rebase takes the end of a test cut that has helped as every service's usual level.
 func (all *services) rebase(r Reading) {
 	for _, symptom := range r.Symptoms {
 		s := all.get(symptom.ID)
 		s.seenAt = r.Time
 		s.setUsual(symptom.Level)
-		s.excuseTime = 0
+		s.backoff.Reset()
 	}
 }
 
-// excuse follows a trial that has not helped. Its end shows what is usual for the services that were unknown.
-func (all *services) excuse(cause Symptom, r Reading) {
+// backOff follows a test cut that has not helped. Its end shows what is usual for the services that were unknown.
+func (all *services) backOff(cause Symptom, r Reading) {
 	for _, symptom := range r.Symptoms {
 		if s := all.get(symptom.ID); !s.known {
 			s.seenAt = r.Time
@@ -142,7 +142,6 @@ func (all *services) excuse(cause Symptom, r Reading) {
 		}
 	}
 	s := all.get(cause.ID)
-	s.excuseTime = min(max(2*s.excuseTime, firstExcuse), longestExcuse)
-	s.excused = cause
-	s.excusedUntil = r.Time.Add(s.excuseTime)
+	s.unhelped = cause
+	s.backoff.Start(r.Time, firstBackoff, longestBackoff)
 }

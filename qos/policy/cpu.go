@@ -1,7 +1,6 @@
 package policy
 
 import (
-
 	"github.com/headroom-dev/headroom/api"
 	"github.com/headroom-dev/headroom/internal/workload"
 )

@@ -4,6 +4,7 @@ import (
 	"time"
 
 	"github.com/headroom-dev/headroom/api"
+	"github.com/headroom-dev/headroom/qos/policy"
 )
 
 // step is one control that keeps batch work from delaying a service. They are tried in this order, the cheapest first.
@@ -69,17 +70,15 @@ type stepState struct {
 	threshold api.Percent
 	// hold is how many samples the step is to stay on for, and held how many of them have passed.
 	hold, held int
-	// retry is the current backoff, which ends at retryAt.
-	retry   time.Duration
-	retryAt time.Time
+	backoff    policy.Backoff
 }
 
 // ladder takes one step at a time while a pod wakes late, keeps it only if that helps, and in time gives it back.
 type ladder struct {
 	steps [stepCount]stepState
-	// before is the lateness before the step on trial was taken. It is nil once that step has been judged.
+	// before is the lateness before the latest step was taken. It is nil once that step has been judged.
 	before latenessByPod
-	trial  step
+	latest step
 }
 
 // advance runs on each new sample. It reports whether it has changed a step, which makes earlier samples useless.
@@ -101,12 +100,12 @@ func (l ladder) advance(
 		if s == idleThreads && !usable[idlePods] {
 			threshold = latePercent
 		}
-		if usable[s] && !state.on && !now.Before(state.retryAt) && worst.share >= threshold {
+		if usable[s] && !state.on && !state.backoff.Active(now) && worst.share >= threshold {
 			state.on = true
 			state.cause = worst
 			state.threshold = threshold
 			l.before = seen
-			l.trial = s
+			l.latest = s
 			return l, true
 		}
 	}
@@ -125,8 +124,8 @@ func (l ladder) advance(
 }
 
 func (l ladder) judge(now time.Time, seen latenessByPod) (ladder, bool) {
-	rules := l.trial.rules()
-	state := &l.steps[l.trial]
+	rules := l.latest.rules()
+	state := &l.steps[l.latest]
 	helped := false
 	for uid, before := range l.before {
 		after, stillRuns := seen[uid]
@@ -135,8 +134,8 @@ func (l ladder) judge(now time.Time, seen latenessByPod) (ladder, bool) {
 	}
 	l.before = nil
 	if !helped {
-		retry := min(max(2*state.retry, firstRetry), longestRetry)
-		*state = stepState{retry: retry, retryAt: now.Add(retry)}
+		*state = stepState{backoff: state.backoff}
+		state.backoff.Start(now, firstRetry, longestRetry)
 		return l, true
 	}
 	// Since it was given back, held has counted the samples without it.
@@ -155,7 +154,7 @@ func (l ladder) dropUnusable(usable [stepCount]bool) ladder {
 			continue
 		}
 		l.steps[s] = stepState{}
-		if l.trial == s {
+		if l.latest == s {
 			l.before = nil
 		}
 	}

@@ -21,7 +21,7 @@ const (
 	windowSamples = 5
 )
 
-// lateness is how a protected pod's wake-ups fared in one sample.
+// lateness is how late a protected pod's wake-ups were in one sample.
 type lateness struct {
 	pod workload.Owner
 	// share is the part of the time that it spent in late wake-ups. It leaves out stolen, which steal time explains.

@@ -209,11 +209,11 @@ func (t tailState) describe(s *metrics.Snapshot, config api.CPUTailSettings, usa
 	var parts, unhelpful []string
 	for st := range stepCount {
 		switch r := t.ladder.steps[st]; {
-		case r.on && t.ladder.before != nil && t.ladder.trial == st:
+		case r.on && t.ladder.before != nil && t.ladder.latest == st:
 			parts = append(parts, "trying "+t.reason(st).String())
 		case r.on:
 			parts = append(parts, "holding "+t.reason(st).String())
-		case s.Time.Before(r.retryAt):
+		case r.backoff.Active(s.Time):
 			unhelpful = append(unhelpful, st.rules().name)
 		}
 	}

@@ -20,10 +20,10 @@ const (
 type amounts [leverCount]float64
 
 const (
-	// A lever stays under belowEdge of the share at which the target was last in danger, for twice as long each time.
-	// Where growth has already cost a window, the hold is at least lateEdgeHold.
-	belowEdge                                    = 0.7
-	firstEdgeHold, lateEdgeHold, longestEdgeHold = 30 * time.Second, 5 * time.Minute, 10 * time.Minute
+	// A lever's ceiling is ceilingShare of the share at which the target was last in danger. It is held for twice as
+	// long each time. Where growth has already cost a window, the hold is at least lateHold.
+	ceilingShare                     = 0.7
+	firstHold, lateHold, longestHold = 30 * time.Second, 5 * time.Minute, 10 * time.Minute
 	// Under the share nearFloor the hold is always the shortest, since minutes there get a batch pod evicted.
 	nearFloor = 0.1
 	// Trouble within probation of lifting a limit is put down to that.
@@ -64,10 +64,9 @@ type lever struct {
 	// The limit is share of the way from floor to full, which is what batch work used before it.
 	floor, full, share float64
 
-	ceiling      float64
-	ceilingUntil time.Time
-	edgeHold     time.Duration
-	liftedAt     time.Time
+	ceiling     float64
+	ceilingHold policy.Backoff
+	liftedAt    time.Time
 }
 
 func (l *lever) on() bool { return l.full > 0 && l.share < 1 }
@@ -96,14 +95,13 @@ func (l *lever) rescale(use float64) {
 // cut halves the share, and remembers where the trouble began.
 func (l *lever) cut(now time.Time, leastHold time.Duration) {
 	const leastShare = 0.02
-	if !now.Before(l.ceilingUntil) {
+	if !l.ceilingHold.Active(now) {
 		// A cut within the hold does not prolong it, or noise alone would ratchet the limit down to its floor.
-		l.edgeHold = min(max(2*l.edgeHold, leastHold), longestEdgeHold)
-		l.ceilingUntil = now.Add(l.edgeHold)
+		l.ceilingHold.Start(now, leastHold, longestHold)
 	}
-	l.ceiling = belowEdge * l.share
+	l.ceiling = ceilingShare * l.share
 	if l.ceiling < nearFloor {
-		l.ceilingUntil = now.Add(firstEdgeHold)
+		l.ceilingHold.Until = now.Add(firstHold)
 	}
 	l.share /= 2
 	if l.share < leastShare {
@@ -114,7 +112,7 @@ func (l *lever) cut(now time.Time, leastHold time.Duration) {
 // grow reports whether the lever had room to.
 func (l *lever) grow(step float64, now time.Time) bool {
 	next := l.share + step
-	if now.Before(l.ceilingUntil) {
+	if l.ceilingHold.Active(now) {
 		next = min(next, l.ceiling)
 	}
 	if !l.on() || next <= l.share {

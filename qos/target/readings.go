@@ -11,19 +11,19 @@ type reading struct {
 	at        time.Time
 	span      time.Duration
 	histogram metrics.Histogram
-	// unexcused counts the slow requests that the hypervisor cannot explain.
-	unexcused float64
+	// slow leaves out the slow requests that steal time can explain.
+	slow float64
 }
 
-// record adds a reading to the window, and its slow requests to the debt.
-func (s *service) record(now time.Time, latency metrics.Latency, excusedShare api.Percent) {
+// record adds a reading to the window, and its slow requests to the excess.
+func (s *service) record(now time.Time, latency metrics.Latency, stealShare api.Percent) {
 	h := latency.Histogram
-	excused := h.Count() * float64(excusedShare) / 100
-	unexcused := max(0, h.Over(s.target.Target)-excused)
-	s.readings = append(s.readings, reading{now, latency.Span, h, unexcused})
-	limit := max(leastDebt, debtLimit*s.allowance(s.load(time.Time{})*window.Seconds()))
-	excess := unexcused - aim*s.allowance(h.Count())
-	s.debt = min(max(0, s.debt+excess/limit), 1)
+	discount := h.Count() * float64(stealShare) / 100
+	slow := max(0, h.Over(s.target.Target)-discount)
+	s.readings = append(s.readings, reading{now, latency.Span, h, slow})
+	limit := max(leastSlow, excessLimit*s.allowance(s.load(time.Time{})*window.Seconds()))
+	added := slow - aim*s.allowance(h.Count())
+	s.excess = min(max(0, s.excess+added/limit), 1)
 }
 
 // since sums the readings that ended after a time.
@@ -41,19 +41,19 @@ func (s *service) allowance(requests float64) float64 {
 	return requests * float64(100-s.target.Percentile) / 100
 }
 
-// missed reports whether the last window missed the target, with or without an excuse.
+// missed reports whether the last window missed the target, whatever the steal time.
 func (s *service) missed() bool {
 	h, _ := s.since(time.Time{})
 	slow := h.Over(s.target.Target)
-	return slow > s.allowance(h.Count()) && slow >= leastDebt
+	return slow > s.allowance(h.Count()) && slow >= leastSlow
 }
 
-// usedSince is the part of the allowance that the slow requests since a time have taken, unless they are excused.
+// usedSince is the part of the allowance that the slow requests since a time have taken, with steal time discounted.
 func (s *service) usedSince(t time.Time) float64 {
 	var slow, requests float64
 	for _, r := range s.readings {
 		if r.at.After(t) {
-			slow += r.unexcused
+			slow += r.slow
 			requests += r.histogram.Count()
 		}
 	}

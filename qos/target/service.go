@@ -10,14 +10,15 @@ import (
 	"github.com/headroom-dev/headroom/internal/plan"
 	"github.com/headroom-dev/headroom/internal/workload"
 	"github.com/headroom-dev/headroom/metrics"
+	"github.com/headroom-dev/headroom/qos/policy"
 )
 
 // A target allows some slow requests: 1% of them for a p99. These constants are parts of that allowance.
 const (
-	// Slow requests beyond aim build up a debt, and batch work is cut once that is debtLimit of a window's allowance.
+	// Slow requests beyond aim add up, and batch work is cut once that excess is excessLimit of a window's allowance.
 	// So the cut comes before the window has missed the target.
-	aim, debtLimit = 0.6, 0.25
-	// Limits grow while there is no debt, and the last calmSeconds are under calm.
+	aim, excessLimit = 0.6, 0.25
+	// Limits grow while there is no excess, and the last calmSeconds are under calm.
 	calm = 0.5
 )
 
@@ -25,8 +26,8 @@ const (
 	// window is the time over which a target counts as met or missed.
 	window      = 10 * time.Second
 	calmSeconds = 3
-	// leastDebt, in requests, keeps a quiet service's odd slow request from causing a cut.
-	leastDebt = 3
+	// leastSlow, in requests, keeps a quiet service's odd slow request from causing a cut.
+	leastSlow = 3
 	// A cut takes settleTime to show in the readings.
 	settleTime = 2 * time.Second
 	// One stall spoils every window that holds it. So limits that have helped get patience to meet the target.
@@ -35,9 +36,9 @@ const (
 	// Limits grow by growthStep of batch work's use each second. Once the service's load is under fallenLoad of what
 	// it was at the last cut, what was learned no longer holds, and they grow by fastStep.
 	growthStep, fastStep, fallenLoad = 0.04, 0.1, 0.7
-	// After a cut that was no use, the next is not tried for firstRest, and for twice as long each time.
-	// Where the limits had helped until then, the trouble may soon pass, so the first rest is briefRest.
-	briefRest, firstRest, longestRest = window, time.Minute, time.Hour
+	// The back-off doubles after each cut that did not help. Where the limits had helped until then, the trouble may
+	// soon pass, so it starts at briefBackoff.
+	briefBackoff, firstBackoff, longestBackoff = window, time.Minute, time.Hour
 )
 
 // service steers batch work for one target.
@@ -46,9 +47,9 @@ type service struct {
 	target *api.LatencyTarget
 	// readings covers the last window.
 	readings []reading
-	// debt is a part of its limit, so that it keeps its weight when the load changes.
-	debt  float64
-	state plan.TargetState
+	// excess is of slow requests. It is a part of its limit, so that it keeps its weight when the load changes.
+	excess float64
+	state  plan.TargetState
 
 	levers [leverCount]lever
 	// growing is the lever whose turn it is. One grows at a time, so that trouble shows which resource it comes from.
@@ -61,31 +62,30 @@ type service struct {
 	// metAt is when the limits last met the target.
 	metAt time.Time
 
-	rest      time.Duration
-	restUntil time.Time
+	backoff policy.Backoff
 }
 
 func (s *service) limiting() bool {
 	return slices.ContainsFunc(s.levers[:], func(l lever) bool { return l.on() })
 }
 
-// step takes a second's reading. excusedShare is that of the requests which the hypervisor may have slowed.
-func (s *service) step(now time.Time, latency metrics.Latency, excusedShare api.Percent, use, floor amounts) {
+// step takes a second's reading. stealShare is that of the requests which the hypervisor may have slowed.
+func (s *service) step(now time.Time, latency metrics.Latency, stealShare api.Percent, use, floor amounts) {
 	s.readings = slices.DeleteFunc(s.readings, func(r reading) bool { return now.Sub(r.at) >= window })
 	if latency.Span == 0 {
 		return
 	}
-	s.record(now, latency, excusedShare)
+	s.record(now, latency, stealShare)
 	if s.state == plan.TargetHeld && !s.missed() {
 		s.metAt = now
-		s.rest = 0
+		s.backoff.Reset()
 	}
 	if now.Sub(s.cutAt) < settleTime {
-		s.debt = 0
+		s.excess = 0
 		return
 	}
 
-	inDanger := s.debt >= 1
+	inDanger := s.excess >= 1
 	switch {
 	case s.limiting() && s.missesAtFloor(now):
 		s.giveUp(now, use)
@@ -95,7 +95,7 @@ func (s *service) step(now time.Time, latency metrics.Latency, excusedShare api.
 		s.takeBack(now, use)
 	case inDanger && s.limiting():
 		s.cutAll(now, use, floor)
-	case inDanger && !now.Before(s.restUntil):
+	case inDanger && !s.backoff.Active(now):
 		s.try(now, use, floor)
 	case s.limiting():
 		s.grow(now)
@@ -113,7 +113,7 @@ func (s *service) watch(now time.Time, use, floor amounts) {
 		s.state = plan.TargetMet
 	case levers == [leverCount]lever{}:
 		s.state = plan.TargetNotBatch
-	case s.state != plan.TargetNotBatch || !now.Before(s.restUntil):
+	case s.state != plan.TargetNotBatch || !s.backoff.Active(now):
 		s.state = plan.TargetMissed
 	}
 }
@@ -141,7 +141,7 @@ func (s *service) judgeTry(now time.Time) {
 	if s.levers[disk].on() && now.Sub(s.cutAt) >= window {
 		// By now only the end of the backlog counts.
 		settled = now.Add(-calmSeconds * time.Second)
-		s.debt = 0
+		s.excess = 0
 	}
 	if now.Sub(settled) >= calmSeconds*time.Second && s.usedSince(settled) <= 1 {
 		s.state = plan.TargetHeld
@@ -161,9 +161,9 @@ func (s *service) takeBack(now time.Time, use amounts) {
 	if !l.on() {
 		l.rescale(use[s.growing])
 	}
-	hold := firstEdgeHold
+	hold := firstHold
 	if s.usedSince(time.Time{}) > 1 {
-		hold = lateEdgeHold
+		hold = lateHold
 	}
 	l.cut(now, hold)
 	s.noteFurtherCut(now)
@@ -172,7 +172,7 @@ func (s *service) takeBack(now time.Time, use amounts) {
 func (s *service) cutAll(now time.Time, use, floor amounts) {
 	for i := range s.levers {
 		if l := &s.levers[i]; l.on() {
-			l.cut(now, firstEdgeHold)
+			l.cut(now, firstHold)
 		}
 	}
 	engage(&s.levers, use, floor)
@@ -201,7 +201,7 @@ func (s *service) noteCut(now time.Time) {
 	// One cut at a much lower load may be noise, so it takes a few for that load to count as the one in danger.
 	load := s.load(now.Add(-calmSeconds * time.Second))
 	s.loadAtCut = max(load, math.Sqrt(load*s.loadAtCut))
-	s.debt = 0
+	s.excess = 0
 	s.grew = false
 }
 
@@ -216,16 +216,16 @@ func (s *service) missesAtFloor(now time.Time) bool {
 	if s.state == plan.TargetTrying {
 		return s.usedSince(s.flooredAt.Add(settleTime)) > 1
 	}
-	// Steal time is no excuse here, or a busy hypervisor would keep batch work at its floor.
+	// Steal time is not discounted here, or a busy hypervisor would keep batch work at its floor.
 	return now.Sub(s.metAt) >= patience
 }
 
 // giveUp lifts limits that do not bring the pod within its target.
 func (s *service) giveUp(now time.Time, use amounts) {
 	const overLimit = 1.4
-	rest := firstRest
+	leastBackoff := firstBackoff
 	if s.state == plan.TargetHeld {
-		rest = briefRest
+		leastBackoff = briefBackoff
 	}
 	// If no limit has had an effect, as in observe mode, nothing has been shown.
 	s.state = plan.TargetMissed
@@ -234,29 +234,28 @@ func (s *service) giveUp(now time.Time, use amounts) {
 			s.state = plan.TargetNotBatch
 		}
 	}
-	s.abandon(now, rest)
+	s.abandon(now, leastBackoff)
 }
 
-// abandon lifts the limits, if there are any, and rests before the next try.
-func (s *service) abandon(now time.Time, leastRest time.Duration) {
+// abandon lifts the limits, if there are any, and backs off before the next try.
+func (s *service) abandon(now time.Time, leastBackoff time.Duration) {
 	if !s.limiting() {
 		return
 	}
 	s.levers = [leverCount]lever{}
 	s.flooredAt = time.Time{}
-	s.debt = 0
-	s.rest = min(max(2*s.rest, leastRest), longestRest)
-	s.restUntil = now.Add(s.rest)
+	s.excess = 0
+	s.backoff.Start(now, leastBackoff, longestBackoff)
 }
 
 func (s *service) grow(now time.Time) {
 	recent := now.Add(-calmSeconds * time.Second)
 	hasFallen := s.load(recent) < fallenLoad*s.loadAtCut
 	isCalm := s.usedSince(recent) <= calm
-	hasNoDebt := s.debt == 0
-	mayGrow := isCalm && hasNoDebt
+	hasNoExcess := s.excess == 0
+	mayGrow := isCalm && hasNoExcess
 	if hasFallen {
-		mayGrow = isCalm || hasNoDebt
+		mayGrow = isCalm || hasNoExcess
 	}
 	if !mayGrow {
 		return
@@ -269,8 +268,7 @@ func (s *service) grow(now time.Time) {
 	if hasFallen {
 		step = fastStep
 		for i := range s.levers {
-			s.levers[i].ceilingUntil = time.Time{}
-			s.levers[i].edgeHold = 0
+			s.levers[i].ceilingHold = policy.Backoff{}
 		}
 	}
 	for range leverCount {

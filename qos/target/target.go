@@ -140,17 +140,17 @@ func (p *Policy) follow(in *policy.Input, pod *metrics.PodSample, readable bool)
 	if s == nil {
 		s = &service{pod: pod.Owner}
 	}
-	// The rest outlasts a change of the target, or a pod could have batch work cut again and again.
+	// Changing the target does not reset the back-off, or a pod could have batch work cut again and again.
 	if s.target == nil || s.target.String() != target.String() || s.state == plan.TargetUnreadable {
 		s.state = plan.TargetMet
 		s.readings = nil
-		s.abandon(in.Time, firstRest)
+		s.abandon(in.Time, firstBackoff)
 	}
 	s.target = target
 	switch {
 	case !readable:
 		s.state = plan.TargetUnreadable
-		s.abandon(in.Time, firstRest)
+		s.abandon(in.Time, firstBackoff)
 	case in.Full && !p.InTrial():
 		use := batchUse(in)
 		s.step(in.Time, in.Latencies[pod.Owner.UID], slowedBySteal(in.Stolen.Value), use, floors(in.CPU.Floor, use))

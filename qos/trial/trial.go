@@ -34,11 +34,11 @@ type Policy struct {
 	// experiment is nil unless a trial is running.
 	experiment *experiment
 	progress   plan.TrialProgress
-	paidOffAt  paidOffAt
+	cooldowns  cooldowns
 }
 
 // New returns a policy with no trial.
-func New(inputs Inputs) *Policy { return &Policy{inputs: inputs, paidOffAt: paidOffAt{}} }
+func New(inputs Inputs) *Policy { return &Policy{inputs: inputs, cooldowns: cooldowns{}} }
 
 // Ask sets the trial to run. Nil ends one that is running.
 func (p *Policy) Ask(trial *plan.Trial) { p.asked = trial }
@@ -109,7 +109,7 @@ func (p *Policy) step(in *policy.Input) {
 		p.begin(in, &in.Pods[i])
 		return
 	}
-	p.paidOffAt.charge(in, p.asked.Pod.Namespace)
+	p.cooldowns.charge(in, p.asked.Pod.Namespace)
 	if done := p.experiment.step(in, &in.Pods[i]); done {
 		p.end(p.experiment.result())
 	}
@@ -117,7 +117,7 @@ func (p *Policy) step(in *policy.Input) {
 
 func (p *Policy) begin(in *policy.Input, pod *metrics.PodSample) {
 	started, err := start(in, pod, *p.asked)
-	if err := cmp.Or(err, p.paidOffAt.check(in, p.asked.Pod.Namespace)); err != nil {
+	if err := cmp.Or(err, p.cooldowns.check(in, p.asked.Pod.Namespace)); err != nil {
 		p.Refuse(err.Error())
 		return
 	}

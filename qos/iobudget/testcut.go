@@ -8,18 +8,18 @@ import (
 )
 
 const (
-	// A trial leaves batch work trialShare of what it used, so that queues drain at once.
-	trialShare   = 0.25
-	longestTrial = 7 * time.Second
-	// A trial has helped once the service's level has been down by leastRelief, or by the tolerance, for reliefSeconds.
+	// A test cut leaves batch work testCutShare of what it used, so that queues drain at once.
+	testCutShare   = 0.25
+	longestTestCut = 7 * time.Second
+	// It has helped once the service's level has been down by leastRelief, or by the tolerance, for reliefSeconds.
 	leastRelief, reliefSeconds = 0.15, 2
 	// ineffectiveUse is how far over its limit batch work must stay to show that the limit is not in force.
 	ineffectiveUse = 1.5
-	restTime       = time.Minute
+	cutInterval    = time.Minute
 )
 
-// trial is a deep, short cut, which shows whether batch work is what a service suffers from.
-type trial struct {
+// testCut is a deep, short cut, which shows whether batch work is what a service suffers from.
+type testCut struct {
 	cause     Cause
 	startedAt time.Time
 	limit     plan.Rate
@@ -33,23 +33,23 @@ type trial struct {
 	relieved int
 }
 
-func (b *Budget) startTrial(r Reading, cause Cause) {
-	b.trial = &trial{
-		cause: cause, startedAt: r.Time, limit: trialShare * r.Batch, full: r.Total, last: cause.Symptom,
+func (b *Budget) startTestCut(r Reading, cause Cause) {
+	b.testCut = &testCut{
+		cause: cause, startedAt: r.Time, limit: testCutShare * r.Batch, full: r.Total, last: cause.Symptom,
 		wasBinding: b.settled.Limit > 0 && r.Batch >= bindingUse*b.grown(),
 	}
 	// Under a limit, the second before may predate a fall in capacity.
 	if b.settled.Limit == 0 {
-		b.trial.full = max(r.Total, b.lastTotal)
+		b.testCut.full = max(r.Total, b.lastTotal)
 	}
 	b.evidence = 0
 }
 
-func (b *Budget) continueTrial(r Reading) {
-	t := b.trial
+func (b *Budget) continueTestCut(r Reading) {
+	t := b.testCut
 	stillFalling := t.measure(r)
 	helped := t.relieved >= reliefSeconds
-	overdue := r.Time.Sub(t.startedAt) >= longestTrial
+	overdue := r.Time.Sub(t.startedAt) >= longestTestCut
 	switch {
 	case helped && (!stillFalling || overdue):
 		b.services.rebase(r)
@@ -58,15 +58,15 @@ func (b *Budget) continueTrial(r Reading) {
 		return
 	case r.Batch > ineffectiveUse*t.limit:
 		b.settleAfter(t, r)
-		b.restUntil = r.Time.Add(restTime)
+		b.nextCutAt = r.Time.Add(cutInterval)
 	default:
-		b.services.excuse(t.cause.Symptom, r)
+		b.services.backOff(t.cause.Symptom, r)
 	}
-	b.trial = nil
+	b.testCut = nil
 }
 
 // measure takes the service's reading, and reports whether its level is still going down.
-func (t *trial) measure(r Reading) (stillFalling bool) {
+func (t *testCut) measure(r Reading) (stillFalling bool) {
 	before := t.cause.Symptom
 	i := slices.IndexFunc(r.Symptoms, func(s Symptom) bool { return s.ID == before.ID })
 	if i < 0 {
@@ -84,9 +84,9 @@ func (t *trial) measure(r Reading) (stillFalling bool) {
 	return stillFalling
 }
 
-// settleAfter gives batch work what is left of a safe load. The others' use is taken from the trial's end, when
+// settleAfter gives batch work what is left of a safe load. The others' use is taken from the cut's end, when
 // nothing held them back.
-func (b *Budget) settleAfter(t *trial, r Reading) {
+func (b *Budget) settleAfter(t *testCut, r Reading) {
 	others := max(0, r.Total-r.Batch)
 	limit := r.SafeLoad*t.full - others
 	capacity := t.full
@@ -95,10 +95,10 @@ func (b *Budget) settleAfter(t *trial, r Reading) {
 		limit = max(limit, leastLoad*capacity-others)
 	}
 	limit = max(limit, t.limit)
-	// The trouble comes and goes under any limit that is allowed, so more trials would only cost batch work.
+	// The trouble comes and goes under any limit that is allowed, so more test cuts would only cost batch work.
 	if before := b.grown(); before > 0 && limit > (1-smallestChange)*before {
 		limit = before
-		b.restUntil = r.Time.Add(restTime)
+		b.nextCutAt = r.Time.Add(cutInterval)
 	}
 	b.settle(limit, capacity, t.cause, r.Time)
 }
