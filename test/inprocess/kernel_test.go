@@ -36,6 +36,10 @@ type kernel struct {
 	// system is the memory in use outside pods, and hugePages what is set aside.
 	system, hugePages api.Bytes
 	cpuUsed           time.Duration
+	// devices advance the disk, the link and the clients, for the tests that have added them.
+	devices []func([]*pod, time.Duration)
+	// spawned orders the processes by their start.
+	spawned int
 }
 
 type openFile struct {
@@ -80,7 +84,7 @@ func (k *kernel) open(dir, name string) *openFile {
 }
 
 func (k *kernel) read(dir, name string) string {
-	var buf [64]byte
+	var buf [256]byte
 	n, _ := k.open(dir, name).ReadAt(buf[:], 0)
 	return strings.TrimSpace(string(buf[:n]))
 }
@@ -207,6 +211,9 @@ func (k *kernel) advance(pods []*pod, d time.Duration) {
 	for _, p := range running {
 		k.runPod(p, d)
 	}
+	for _, advance := range k.devices {
+		advance(pods, d)
+	}
 	k.showCPU(rootDir, counters{cpu: k.cpuUsed}, 0)
 	used := k.memoryUsed(running)
 	k.showMemory(rootDir, used, 0)
@@ -302,7 +309,9 @@ func (k *kernel) divide(cpu api.Millicores, claims []*claim) {
 func (k *kernel) spawn(dir string, pid, parent int) {
 	k.write(dir, "cgroup.procs", strings.TrimSpace(k.read(dir, "cgroup.procs")+"\n"+strconv.Itoa(pid)))
 	k.tree.Write(fmt.Sprintf("proc/%d/oom_score_adj", pid), "900")
-	stat := fmt.Sprintf("%d (main) R %d%s", pid, parent, strings.Repeat(" 0", 48))
+	k.spawned++
+	stat := fmt.Sprintf("%d (main) R %d%s %d%s",
+		pid, parent, strings.Repeat(" 0", 17), k.spawned, strings.Repeat(" 0", 30))
 	k.tree.Write(fmt.Sprintf("proc/%d/stat", pid), stat)
 }
 

@@ -13,6 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/headroom-dev/headroom/api"
+	"github.com/headroom-dev/headroom/internal/plan"
 	"github.com/headroom-dev/headroom/internal/workload"
 )
 
@@ -29,6 +30,16 @@ type podSpec struct {
 
 	wantsCPU    api.Millicores
 	wantsMemory api.Bytes
+	// With a disk, it writes in bulk and syncs so many small writes a second. If mapped, they go through dm-0.
+	writes plan.Rate
+	syncs  float64
+	mapped bool
+	// With a link, it transfers in bulk and makes so many calls a second, all off the node. sendsToNode stays on it.
+	transfers   plan.EachWay[plan.Rate]
+	calls       float64
+	sendsToNode plan.Rate
+	// With clients, it serves so many requests a second.
+	serves float64
 	// exitTakes is how long it goes on after SIGTERM, within its grace period of 30 s.
 	exitTakes time.Duration
 	// replaced gives it a controller, which makes a new pod as soon as it is deleted.
@@ -61,6 +72,12 @@ type pod struct {
 	holds    api.Bytes
 	stalled  bool
 	oomKills int
+
+	// moved is its bytes on the link, and those written in bulk.
+	moved               float64
+	diskWait, roundTrip time.Duration
+	latencies           []time.Duration
+	restarts            int
 }
 
 func resourceList(text string) corev1.ResourceList {
@@ -137,7 +154,7 @@ func (p *pod) borrows() workload.Amount {
 	return workload.Lent(p.granted.Containers[0].Resources.Requests)
 }
 
-func (p *pod) containerID() string  { return fmt.Sprint("c", p.pid) }
+func (p *pod) containerID() string  { return fmt.Sprint("c", p.pid+p.restarts) }
 func (p *pod) containerDir() string { return p.dir + "/" + p.containerID() }
 
 // levels are its cgroups, from the pod's down to the one with the processes.

@@ -107,15 +107,17 @@ func (s *requestServer) tell(resource string, change watch.EventType, o object) 
 }
 
 func (s *requestServer) create(resource, namespace string, o object) {
-	s.change(func() {
-		o.SetNamespace(namespace)
-		o.SetName(fmt.Sprint("request-", s.version))
-		o.SetUID(types.UID(o.GetName()))
-		o.SetCreationTimestamp(metav1.Now())
-		o.GetObjectKind().SetGroupVersionKind(kindOfRequest(resource))
-		s.requests[resource] = append(s.requests[resource], o)
-		s.tell(resource, watch.Added, o)
-	})
+	s.change(func() { s.add(resource, namespace, o) })
+}
+
+func (s *requestServer) add(resource, namespace string, o object) {
+	o.SetNamespace(namespace)
+	o.SetName(fmt.Sprint("request-", s.version))
+	o.SetUID(types.UID(o.GetName()))
+	o.SetCreationTimestamp(metav1.Now())
+	o.GetObjectKind().SetGroupVersionKind(kindOfRequest(resource))
+	s.requests[resource] = append(s.requests[resource], o)
+	s.tell(resource, watch.Added, o)
 }
 
 func (s *requestServer) askHistory(namespace, pod string) *api.HistoryRequest {

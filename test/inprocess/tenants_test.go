@@ -84,7 +84,7 @@ func (n *node) addNamespaces(names ...string) {
 	}
 }
 
-// The stand-in kernel has no disks, link or threads. The scenes in package qos cover the policies for those.
+// This node has no disk, link or threads. The scenes in package qos cover the policies for those.
 func TestATenantReadsNothingOfAnother(t *testing.T) {
 	const weightless = "cpu: {qos: {enabled: false}, suppress: {%s}}\neviction: {cpu: {starvedFor: 20s}}"
 	simulate(t, func(n *node) {
