@@ -7,7 +7,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
 
-	"github.com/headroom-dev/headroom/central/scheduler/internal/trial"
+	"github.com/headroom-dev/headroom/central/scheduler/internal/simulation"
 )
 
 func hasAffinity(pod *corev1.Pod) bool {
@@ -60,7 +60,7 @@ func tiesOf(members []*corev1.Pod) []string {
 		if !hasAffinity(pod) {
 			continue
 		}
-		for _, term := range trial.Info(pod).GetRequiredAffinityTerms() {
+		for _, term := range simulation.Info(pod).GetRequiredAffinityTerms() {
 			matches := func(other *corev1.Pod) bool { return term.Matches(other, nil) }
 			if !keys.Has(term.TopologyKey) && slices.ContainsFunc(members, matches) {
 				keys.Insert(term.TopologyKey)
@@ -79,7 +79,7 @@ func splitByTies(domains []Domain, ties []string) (all []Domain) {
 		var parts []Domain
 		index := map[string]int{}
 		for _, node := range whole.Nodes {
-			name := trial.Domain(node.Node(), ties)
+			name := simulation.Domain(node.Node(), ties)
 			if _, known := index[name]; !known {
 				index[name] = len(parts)
 				parts = append(parts, Domain{Level: whole.Level, label: whole.label})

@@ -7,7 +7,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/headroom-dev/headroom/central/scheduler/internal/trial"
+	"github.com/headroom-dev/headroom/central/scheduler/internal/simulation"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
@@ -22,7 +22,7 @@ const idleRetry = time.Minute
 
 // Reserve ends the member's hold, since the scheduler counts it on its node now.
 func (p *Plugin) Reserve(_ context.Context, state fwk.CycleState, pod *corev1.Pod, node string) *fwk.Status {
-	if trial.Running(state) {
+	if simulation.Running(state) {
 		return nil
 	}
 	p.vacancies.placed(pod)
@@ -39,7 +39,7 @@ func (p *Plugin) Reserve(_ context.Context, state fwk.CycleState, pod *corev1.Po
 
 // Unreserve aborts the whole plan when any member is unreserved.
 func (p *Plugin) Unreserve(_ context.Context, state fwk.CycleState, pod *corev1.Pod, node string) {
-	if trial.Running(state) {
+	if simulation.Running(state) {
 		return
 	}
 	if pl := cycleOf(state).plan; pl != nil {

@@ -9,7 +9,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	fwk "k8s.io/kube-scheduler/framework"
 
-	"github.com/headroom-dev/headroom/central/scheduler/internal/trial"
+	"github.com/headroom-dev/headroom/central/scheduler/internal/simulation"
 )
 
 // Domain is a topology domain, such as a rack: a set of nodes on which a whole gang may be placed.
@@ -28,13 +28,13 @@ type Domain struct {
 // domainsOf lists the candidate domains in the order to try them: the narrowest key first, then by the nodes that the
 // pods prefer, then the fullest, which keeps the large ones for large gangs. Only domains that contain every anchor are
 // listed.
-func domainsOf(s podgroup.Spec, nodes []fwk.NodeInfo, anchors []*corev1.Node, rank trial.Rank) (all []Domain) {
+func domainsOf(s podgroup.Spec, nodes []fwk.NodeInfo, anchors []*corev1.Node, rank simulation.Rank) (all []Domain) {
 	for level, key := range s.Keys {
 		first := len(all)
 		index := map[string]int{}
 		for _, node := range nodes {
-			name := trial.Domain(node.Node(), s.Keys[level:])
-			elsewhere := func(anchor *corev1.Node) bool { return trial.Domain(anchor, s.Keys[level:]) != name }
+			name := simulation.Domain(node.Node(), s.Keys[level:])
+			elsewhere := func(anchor *corev1.Node) bool { return simulation.Domain(anchor, s.Keys[level:]) != name }
 			if name == "" || slices.ContainsFunc(anchors, elsewhere) {
 				continue
 			}

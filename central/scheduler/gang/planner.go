@@ -13,7 +13,7 @@ import (
 	fwk "k8s.io/kube-scheduler/framework"
 
 	"github.com/headroom-dev/headroom/central/scheduler/internal/control"
-	"github.com/headroom-dev/headroom/central/scheduler/internal/trial"
+	"github.com/headroom-dev/headroom/central/scheduler/internal/simulation"
 )
 
 // siblingWait is how long a replacement waits for those of the gang's other lost members to be created.
@@ -103,12 +103,12 @@ func (p *Plugin) plan(
 	}
 	p.refusals.Remove(g.name)
 	pl := p.plans.start(g, members, time.Now())
-	reclaimed := slices.ContainsFunc(held, func(h trial.Hold) bool { return h.Reclaimed })
+	reclaimed := slices.ContainsFunc(held, func(h simulation.Hold) bool { return h.Reclaimed })
 	unplanned := func(pod *corev1.Pod) bool { return pl.members[pod.UID] == nil }
 	planned := slices.DeleteFunc(slices.Clone(g.pending), unplanned)
 	for _, pod := range planned {
 		node := pl.members[pod.UID].Spec.NodeName
-		p.holds.Add(trial.Hold{Pod: pod, Node: node, Until: pl.deadline, Reclaimed: reclaimed})
+		p.holds.Add(simulation.Hold{Pod: pod, Node: node, Until: pl.deadline, Reclaimed: reclaimed})
 	}
 	p.retryDue(pl)
 	return pl, nil, nil

@@ -26,7 +26,7 @@ import (
 
 	"github.com/headroom-dev/headroom/central/jobs/apis/sigs"
 	"github.com/headroom-dev/headroom/central/scheduler/internal/control"
-	"github.com/headroom-dev/headroom/central/scheduler/internal/trial"
+	"github.com/headroom-dev/headroom/central/scheduler/internal/simulation"
 )
 
 // Name is the plugin's name in a KubeSchedulerConfiguration.
@@ -35,10 +35,10 @@ const Name = "HeadroomGang"
 // Plugin schedules gangs. One instance serves every profile, since they all share the nodes.
 type Plugin struct {
 	// handle is for what the profiles have in common. profiles holds those that have this plugin, by name.
-	handle            trial.Framework
-	profiles          map[string]trial.Framework
+	handle            simulation.Framework
+	profiles          map[string]simulation.Framework
 	client            kubernetes.Interface
-	holds             *trial.Holds
+	holds             *simulation.Holds
 	groups            *kinds.Kind[sigs.PodGroupSpec, sigs.PodGroupStatus]
 	budgets           policylisters.PodDisruptionBudgetLister
 	live, ended, jobs cache.Indexer
@@ -67,7 +67,7 @@ var _ interface {
 } = (*Plugin)(nil)
 
 // New starts the plugin's informers and its timers. It serves no profile yet.
-func New(ctx context.Context, h trial.Framework, holds *trial.Holds) (*Plugin, error) {
+func New(ctx context.Context, h simulation.Framework, holds *simulation.Holds) (*Plugin, error) {
 	// This client has a rate limit of its own, so that no binding waits behind an eviction.
 	client, err := kubernetes.NewForConfig(h.KubeConfig())
 	if err != nil {
@@ -75,7 +75,7 @@ func New(ctx context.Context, h trial.Framework, holds *trial.Holds) (*Plugin, e
 	}
 	p := &Plugin{
 		handle:     h,
-		profiles:   map[string]trial.Framework{},
+		profiles:   map[string]simulation.Framework{},
 		client:     client,
 		holds:      holds,
 		budgets:    h.SharedInformerFactory().Policy().V1().PodDisruptionBudgets().Lister(),
@@ -104,9 +104,9 @@ func New(ctx context.Context, h trial.Framework, holds *trial.Holds) (*Plugin, e
 }
 
 // Serve adds a profile. It must not be called once pods are being scheduled.
-func (p *Plugin) Serve(h trial.Framework) { p.profiles[h.ProfileName()] = h }
+func (p *Plugin) Serve(h simulation.Framework) { p.profiles[h.ProfileName()] = h }
 
-func (p *Plugin) profileOf(pod *corev1.Pod) trial.Framework {
+func (p *Plugin) profileOf(pod *corev1.Pod) simulation.Framework {
 	return cmp.Or(p.profiles[pod.Spec.SchedulerName], p.handle)
 }
 
@@ -130,7 +130,7 @@ type cycle struct {
 func (c *cycle) Clone() fwk.StateData { return c }
 
 func cycleOf(state fwk.CycleState) *cycle {
-	if c := trial.Read[*cycle](state, Name); c != nil {
+	if c := simulation.Read[*cycle](state, Name); c != nil {
 		return c
 	}
 	return new(cycle)
@@ -140,14 +140,14 @@ func cycleOf(state fwk.CycleState) *cycle {
 func (p *Plugin) PreFilter(
 	ctx context.Context, state fwk.CycleState, pod *corev1.Pod, nodes []fwk.NodeInfo,
 ) (*fwk.PreFilterResult, *fwk.Status) {
-	inTrial := trial.Running(state)
-	if !inTrial {
+	inSimulation := simulation.Running(state)
+	if !inSimulation {
 		p.holds.Restore()
 		p.noteLosses(nodes)
 		p.resumed.Do(func() { p.resume(ctx, nodes) })
 	}
 	name := nameOf(pod)
-	isMember := name.Name != "" && !inTrial
+	isMember := name.Name != "" && !inSimulation
 	lost := p.vacancies.against(pod)
 	if !isMember && len(lost) == 0 {
 		return nil, fwk.NewStatus(fwk.Skip)
@@ -173,7 +173,7 @@ func (p *Plugin) PreFilter(
 		return nil, control.Refuse(err)
 	}
 	c.plan = pl
-	trial.Settle(state)
+	simulation.Settle(state)
 	return &fwk.PreFilterResult{NodeNames: sets.New(pl.members[pod.UID].Spec.NodeName)}, nil
 }
 
@@ -204,13 +204,13 @@ func (p *Plugin) join(
 	if len(g.Keys) == 0 || len(anchors) == 0 {
 		return nil
 	}
-	distance := trial.Distance(g.Keys, anchors)
+	distance := simulation.Distance(g.Keys, anchors)
 	if g.Required {
 		outside := func(n fwk.NodeInfo) bool { return distance(n.Node()) == len(g.Keys) }
 		cycleOf(state).outside = outside
 		nodes = slices.DeleteFunc(slices.Clone(nodes), outside)
 	}
-	return trial.Narrow(ctx, p.profileOf(pod), state, pod, nodes, distance)
+	return simulation.Narrow(ctx, p.profileOf(pod), state, pod, nodes, distance)
 }
 
 // PreFilterExtensions is not needed: a plan does not depend on other pods.

@@ -16,7 +16,7 @@ import (
 	"github.com/headroom-dev/headroom/api"
 	"github.com/headroom-dev/headroom/central/jobs"
 	"github.com/headroom-dev/headroom/central/scheduler/internal/control"
-	"github.com/headroom-dev/headroom/central/scheduler/internal/trial"
+	"github.com/headroom-dev/headroom/central/scheduler/internal/simulation"
 	"github.com/headroom-dev/headroom/central/scheduler/quota"
 )
 
@@ -55,8 +55,8 @@ func (p *Plugin) admit(ctx context.Context, g *gang, nodes []fwk.NodeInfo) (*pro
 	made := &promise{whole: whole, rest: rest, until: time.Now().Add(g.Timeout)}
 
 	// The quota is asked about one pod of the whole size. Within its minimum, later members can take room back.
-	probe := trial.Prepare(ctx, p.profileOf(first), resized(first, inNamespace))
-	if state, err := trial.New(p.handle, nil).State(ctx, probe); err == nil && quota.Guarantees(state) {
+	probe := simulation.Prepare(ctx, p.profileOf(first), resized(first, inNamespace))
+	if state, err := simulation.New(p.handle, nil).State(ctx, probe); err == nil && quota.Guarantees(state) {
 		return made, nil
 	}
 	if control.IsWaiting(probe.Refusal()) {

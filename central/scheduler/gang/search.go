@@ -12,7 +12,7 @@ import (
 	schedulinghelper "k8s.io/component-helpers/scheduling/corev1"
 	fwk "k8s.io/kube-scheduler/framework"
 
-	"github.com/headroom-dev/headroom/central/scheduler/internal/trial"
+	"github.com/headroom-dev/headroom/central/scheduler/internal/simulation"
 )
 
 // maxOrders limits how many orderings of the members are tried in one domain.
@@ -32,7 +32,7 @@ type Shortfall struct {
 // search looks for nodes for a gang without reserving anything.
 type search struct {
 	plugin   *Plugin
-	prepared map[types.UID]*trial.Pod
+	prepared map[types.UID]*simulation.Pod
 	// caps keeps the search from what has failed before.
 	caps map[string]int
 	// closest is the attempt that placed the most.
@@ -46,7 +46,7 @@ type search struct {
 // findRoom returns copies of the members with NodeName set. If they do not fit, it returns the shortfall and the
 // reason.
 func (p *Plugin) findRoom(ctx context.Context, g *gang, nodes []fwk.NodeInfo) ([]*corev1.Pod, *Shortfall, error) {
-	s := &search{plugin: p, prepared: map[types.UID]*trial.Pod{}, caps: p.plans.caps(g.name)}
+	s := &search{plugin: p, prepared: map[types.UID]*simulation.Pod{}, caps: p.plans.caps(g.name)}
 	members := heedingSiblings(hardestFirst(g.pending))
 	domains := domainsOf(g.Spec, nodes, p.anchors(g), s.prepare(ctx, members[0]).Rank)
 	short := &Shortfall{Members: members, Need: g.need(), Domains: splitByTies(domains, tiesOf(members))}
@@ -92,20 +92,21 @@ func (s *search) tryAll(ctx context.Context, g *gang, short *Shortfall) []*corev
 	return nil
 }
 
-// fill runs one trial in a domain.
+// fill runs one simulation in a domain.
 func (s *search) fill(
-	ctx context.Context, d Domain, members []*corev1.Pod, need int, place func(*trial.Trial, *trial.Pod) error,
+	ctx context.Context, d Domain, members []*corev1.Pod, need int,
+	place func(*simulation.Simulation, *simulation.Pod) error,
 ) (placed []*corev1.Pod, err error) {
-	t := trial.New(s.plugin.handle, d.Nodes)
-	t.Caps = s.caps
-	defer t.Close(ctx)
-	err = t.Fill(members, need, func(pod *corev1.Pod) error { return place(t, s.prepare(ctx, pod)) })
-	return t.Placed, err
+	sim := simulation.New(s.plugin.handle, d.Nodes)
+	sim.Caps = s.caps
+	defer sim.Close(ctx)
+	err = sim.Fill(members, need, func(pod *corev1.Pod) error { return place(sim, s.prepare(ctx, pod)) })
+	return sim.Placed, err
 }
 
-func (s *search) prepare(ctx context.Context, pod *corev1.Pod) *trial.Pod {
+func (s *search) prepare(ctx context.Context, pod *corev1.Pod) *simulation.Pod {
 	if s.prepared[pod.UID] == nil {
-		s.prepared[pod.UID] = trial.Prepare(ctx, s.plugin.profileOf(pod), pod)
+		s.prepared[pod.UID] = simulation.Prepare(ctx, s.plugin.profileOf(pod), pod)
 	}
 	return s.prepared[pod.UID]
 }
@@ -115,15 +116,15 @@ func (s *search) prepare(ctx context.Context, pod *corev1.Pod) *trial.Pod {
 func (s *search) try(ctx context.Context, d Domain, members []*corev1.Pod, need int) []*corev1.Pod {
 	for best, tries := -1, 0; tries < maxOrders; tries++ {
 		stuck := -1
-		packed, err := s.fill(ctx, d, members, need, func(t *trial.Trial, pod *trial.Pod) error {
-			err := t.PlaceFirst(ctx, pod)
+		packed, err := s.fill(ctx, d, members, need, func(sim *simulation.Simulation, pod *simulation.Pod) error {
+			err := sim.PlaceFirst(ctx, pod)
 			if err != nil && stuck < 0 {
 				stuck = slices.Index(members, pod.Pod)
 			}
 			return err
 		})
 		if err == nil {
-			placeBest := func(t *trial.Trial, pod *trial.Pod) error { return t.PlaceBest(ctx, pod) }
+			placeBest := func(sim *simulation.Simulation, pod *simulation.Pod) error { return sim.PlaceBest(ctx, pod) }
 			if scored, err := s.fill(ctx, d, members, need, placeBest); err == nil {
 				return scored
 			}
@@ -148,14 +149,14 @@ func (s *search) try(ctx context.Context, d Domain, members []*corev1.Pod, need 
 func hardestFirst(members []*corev1.Pod) []*corev1.Pod {
 	infos := make(map[types.UID]fwk.PodInfo, len(members))
 	for _, pod := range members {
-		infos[pod.UID] = trial.Info(pod)
+		infos[pod.UID] = simulation.Info(pod)
 	}
 	terms := func(pod *corev1.Pod) int { return min(1, len(infos[pod.UID].GetRequiredAffinityTerms())) }
 	return slices.SortedStableFunc(slices.Values(members), func(a, b *corev1.Pod) int {
 		return cmp.Or(
 			cmp.Compare(terms(a), terms(b)),
 			cmp.Compare(schedulinghelper.PodPriority(b), schedulinghelper.PodPriority(a)),
-			trial.LargestFirst(infos[a.UID], infos[b.UID]),
+			simulation.LargestFirst(infos[a.UID], infos[b.UID]),
 		)
 	})
 }

@@ -21,13 +21,13 @@ import (
 	"k8s.io/klog/v2"
 
 	"github.com/headroom-dev/headroom/central/jobs/apis/sigs"
-	"github.com/headroom-dev/headroom/central/scheduler/internal/trial"
+	"github.com/headroom-dev/headroom/central/scheduler/internal/simulation"
 	"github.com/headroom-dev/headroom/test/schedtest"
 )
 
 // queue records the pods that are requeued.
 type queue struct {
-	trial.Framework
+	simulation.Framework
 	retried []string
 }
 

@@ -16,7 +16,7 @@ import (
 
 	"github.com/headroom-dev/headroom/central/jobs/podgroup"
 	"github.com/headroom-dev/headroom/central/scheduler/internal/control"
-	"github.com/headroom-dev/headroom/central/scheduler/internal/trial"
+	"github.com/headroom-dev/headroom/central/scheduler/internal/simulation"
 )
 
 // vacancyTime is how long a lost member's room is kept. It covers a Job's first four pauses before a new pod.
@@ -26,22 +26,22 @@ const vacancyTime = 2 * time.Minute
 type vacancies struct {
 	// census finds the losses in the cycle's own snapshot. An informer's handler could come too late. Only the
 	// scheduling cycle uses it.
-	census trial.Census
+	census simulation.Census
 
 	mu     sync.Mutex
-	byGang map[cache.ObjectName][]trial.Hold
+	byGang map[cache.ObjectName][]simulation.Hold
 	// waiting are the pods to retry when a vacancy ends.
 	waiting map[types.UID]*corev1.Pod
 }
 
 // noteLosses opens a vacancy for each member that has left the snapshot, if its gang needs a replacement.
 func (p *Plugin) noteLosses(nodes []fwk.NodeInfo) {
-	lost := map[cache.ObjectName][]trial.Hold{}
+	lost := map[cache.ObjectName][]simulation.Hold{}
 	p.vacancies.census.Update(nodes, func(pod *corev1.Pod, node *corev1.Node) {
 		if name := nameOf(pod); name.Name != "" && podgroup.OwnerOf(pod) != "" && p.current(pod) == nil {
 			ghost := *pod
 			ghost.DeletionTimestamp = nil
-			hold := trial.Hold{Pod: &ghost, Node: node.Name, Until: time.Now().Add(vacancyTime), Vacant: true}
+			hold := simulation.Hold{Pod: &ghost, Node: node.Name, Until: time.Now().Add(vacancyTime), Vacant: true}
 			lost[name] = append(lost[name], hold)
 		}
 	}, func(*corev1.Pod, *corev1.Node) {})
@@ -55,17 +55,17 @@ func (p *Plugin) noteLosses(nodes []fwk.NodeInfo) {
 	}
 }
 
-func (p *Plugin) isInSnapshot(hold trial.Hold) bool {
+func (p *Plugin) isInSnapshot(hold simulation.Hold) bool {
 	node, err := p.handle.SnapshotSharedLister().NodeInfos().Get(hold.Node)
 	isThePod := func(info fwk.PodInfo) bool { return info.GetPod().UID == hold.Pod.UID }
 	return err == nil && slices.ContainsFunc(node.GetPods(), isThePod)
 }
 
-func (v *vacancies) open(name cache.ObjectName, holds []trial.Hold) {
+func (v *vacancies) open(name cache.ObjectName, holds []simulation.Hold) {
 	v.mu.Lock()
 	defer v.mu.Unlock()
 	if v.byGang == nil {
-		v.byGang = map[cache.ObjectName][]trial.Hold{}
+		v.byGang = map[cache.ObjectName][]simulation.Hold{}
 		v.waiting = map[types.UID]*corev1.Pod{}
 	}
 	v.byGang[name] = append(v.byGang[name], holds...)
@@ -137,7 +137,7 @@ func (p *Plugin) fitsBeside(
 	node := info.Snapshot()
 	fits := true
 	for _, member := range lost {
-		added := trial.Info(member)
+		added := simulation.Info(member)
 		node.AddPodInfo(added)
 		wantsItsDevices := len(pod.Spec.ResourceClaims) > 0 && len(member.Spec.ResourceClaims) > 0
 		fits = fits && !wantsItsDevices && h.RunPreFilterExtensionAddPod(ctx, state, pod, added, node).IsSuccess()

@@ -29,12 +29,12 @@ import (
 	schedulermetrics "k8s.io/kubernetes/pkg/scheduler/metrics"
 
 	"github.com/headroom-dev/headroom/central/jobs"
-	"github.com/headroom-dev/headroom/central/scheduler/internal/trial"
+	"github.com/headroom-dev/headroom/central/scheduler/internal/simulation"
 )
 
 // filters is kube-scheduler's own filters, on a snapshot of the cluster.
 type filters struct {
-	handle trial.Framework
+	handle simulation.Framework
 	nodes  []fwk.NodeInfo
 }
 
@@ -85,15 +85,15 @@ func newFilters(
 // fits returns a function that reports whether a pod's replacement may go to a node, once the pod has gone and the
 // other moves are made.
 func (c *cycle) fits(ctx context.Context, pod *corev1.Pod, plan []candidate) func(*node) bool {
-	t := trial.New(c.filters.handle, c.filters.nodes)
+	sim := simulation.New(c.filters.handle, c.filters.nodes)
 	for _, m := range slices.Concat(c.made, plan) {
-		t.Remove(m.pod)
-		t.Add(m.pod, m.to.Name)
+		sim.Remove(m.pod)
+		sim.Add(m.pod, m.to.Name)
 	}
-	t.Remove(pod)
+	sim.Remove(pod)
 	replacement := *pod
 	replacement.Spec.NodeName = ""
-	passes := t.Fits(ctx, trial.Prepare(ctx, c.filters.handle, &replacement))
+	passes := sim.Fits(ctx, simulation.Prepare(ctx, c.filters.handle, &replacement))
 	volumes, err := c.volumesOf(ctx, pod)
 	return func(to *node) bool {
 		isOutOfReach := func(v *corev1.PersistentVolume) bool {

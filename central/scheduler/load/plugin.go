@@ -79,7 +79,7 @@ type cycle struct {
 	overThreshold atomic.Bool
 }
 
-// Clone returns the same state, in which no trial changes anything.
+// Clone returns the same state, in which no simulation changes anything.
 func (c *cycle) Clone() fwk.StateData { return c }
 
 func cycleOf(state fwk.CycleState) (*cycle, *fwk.Status) {

@@ -20,7 +20,7 @@ import (
 	"github.com/headroom-dev/headroom/central/jobs"
 	"github.com/headroom-dev/headroom/central/reports"
 	"github.com/headroom-dev/headroom/central/scheduler/internal/control"
-	"github.com/headroom-dev/headroom/central/scheduler/internal/trial"
+	"github.com/headroom-dev/headroom/central/scheduler/internal/simulation"
 	"github.com/headroom-dev/headroom/central/scheduler/load"
 )
 
@@ -30,7 +30,7 @@ const Name = "HeadroomLocality"
 // Plugin is the instance for one scheduler profile.
 type Plugin struct {
 	args    args
-	handle  trial.Framework
+	handle  simulation.Framework
 	locator locator
 	store   *reports.Store[reports.Metric]
 	waiting reports.Waiting
@@ -46,7 +46,8 @@ var _ interface {
 
 // New checks the arguments before it opens the store, which can take a while.
 func New(
-	ctx context.Context, object runtime.Object, h trial.Framework, open func() (*reports.Store[reports.Metric], error),
+	ctx context.Context, object runtime.Object, h simulation.Framework,
+	open func() (*reports.Store[reports.Metric], error),
 ) (*Plugin, error) {
 	a, err := parseArgs(object)
 	if err != nil {
@@ -109,7 +110,7 @@ func (p *Plugin) PreFilter(
 		return nil, control.Refuse(control.Waiting(err))
 	}
 	dataNodes, missing := p.locator.locate(d, pod.Namespace, nodes)
-	if len(missing) > 0 && !trial.Running(state) {
+	if len(missing) > 0 && !simulation.Running(state) {
 		p.handle.EventRecorder().Eventf(pod, nil, corev1.EventTypeWarning, "DataNotFound", "Scheduling",
 			"no node is known for %.800s", strings.Join(missing, ", or for "))
 	}
@@ -117,8 +118,8 @@ func (p *Plugin) PreFilter(
 		return nil, nil
 	}
 	holding := sets.New(dataNodes...)
-	distance := trial.Distance(p.args.TopologyKeys, dataNodes)
-	return trial.Prefer(ctx, p.handle, state, pod, nodes, func(node *corev1.Node) int {
+	distance := simulation.Distance(p.args.TopologyKeys, dataNodes)
+	return simulation.Prefer(ctx, p.handle, state, pod, nodes, func(node *corev1.Node) int {
 		if holding.Has(node) {
 			return 0
 		}
@@ -132,7 +133,7 @@ func (*Plugin) PreFilterExtensions() fwk.PreFilterExtensions { return nil }
 // Filter rejects a node with too little local space. A node with no fresh report passes, so that an outage of the
 // agents blocks no pod.
 func (p *Plugin) Filter(_ context.Context, state fwk.CycleState, _ *corev1.Pod, info fwk.NodeInfo) *fwk.Status {
-	c := trial.Read[*cycle](state, Name)
+	c := simulation.Read[*cycle](state, Name)
 	if c == nil {
 		return fwk.AsStatus(fmt.Errorf("%s must also be enabled at preFilter", Name))
 	}
@@ -151,7 +152,7 @@ func (p *Plugin) Filter(_ context.Context, state fwk.CycleState, _ *corev1.Pod, 
 
 // Score is the headroom of the node's disks and network. A node with no fresh report gets none.
 func (p *Plugin) Score(_ context.Context, state fwk.CycleState, _ *corev1.Pod, info fwk.NodeInfo) (int64, *fwk.Status) {
-	c := trial.Read[*cycle](state, Name)
+	c := simulation.Read[*cycle](state, Name)
 	report := p.store.Get(info.Node().Name)
 	if c == nil || !report.Fresh(c.now, maxReportAge) {
 		return 0, nil

@@ -15,7 +15,7 @@ import (
 
 	"github.com/headroom-dev/headroom/central/jobs/apis/alibaba"
 	"github.com/headroom-dev/headroom/central/scheduler/internal/control"
-	"github.com/headroom-dev/headroom/central/scheduler/internal/trial"
+	"github.com/headroom-dev/headroom/central/scheduler/internal/simulation"
 )
 
 // Name is the plugin's name in a KubeSchedulerConfiguration.
@@ -23,8 +23,8 @@ const Name = "HeadroomPools"
 
 // Plugin applies the ResourcePolicies for one scheduler profile.
 type Plugin struct {
-	handle  trial.Framework
-	holds   *trial.Holds
+	handle  simulation.Framework
+	holds   *simulation.Holds
 	objects *kinds.Kind[alibaba.ResourcePolicySpec, alibaba.ResourcePolicyStatus]
 	ledger  *ledger
 }
@@ -33,7 +33,7 @@ type Plugin struct {
 type ledger struct {
 	resourcepolicy.Policies
 	version uint64
-	census  trial.Census
+	census  simulation.Census
 	placed  resourcepolicy.Counts
 }
 
@@ -44,7 +44,7 @@ var _ interface {
 } = (*Plugin)(nil)
 
 // New returns once it has listed every policy.
-func New(ctx context.Context, h trial.Framework, holds *trial.Holds) (*Plugin, error) {
+func New(ctx context.Context, h simulation.Framework, holds *simulation.Holds) (*Plugin, error) {
 	resource := alibaba.Resource("resourcepolicies")
 	objects, err := kinds.Watch[alibaba.ResourcePolicySpec, alibaba.ResourcePolicyStatus](
 		ctx, h.KubeConfig(), resource, control.RetryAllOnEdit(h))
@@ -59,12 +59,12 @@ type cycle struct {
 	ledger *ledger
 	// key is the pod's, with the pool still to be filled in.
 	key  resourcepolicy.CapKey
-	held map[types.UID]trial.Hold
-	// delta is what the ledger does not count: holds, and the pods that a trial adds or removes.
+	held map[types.UID]simulation.Hold
+	// delta is what the ledger does not count: holds, and the pods that a simulation adds or removes.
 	delta resourcepolicy.Counts
 }
 
-// Clone copies the part that a trial changes.
+// Clone copies the part that a simulation changes.
 func (c *cycle) Clone() fwk.StateData { return &cycle{c.ledger, c.key, c.held, maps.Clone(c.delta)} }
 
 func (c *cycle) full(pool int) bool {
@@ -106,22 +106,22 @@ func (p *Plugin) PreFilter(
 	for pool := range full {
 		full[pool] = c.full(pool)
 	}
-	return trial.Prefer(ctx, p.handle, state, pod, nodes, func(node *corev1.Node) int {
+	return simulation.Prefer(ctx, p.handle, state, pod, nodes, func(node *corev1.Node) int {
 		if pool := policy.PoolOf(node); pool >= 0 && !full[pool] {
 			return pool
 		}
-		return trial.Last
+		return simulation.Last
 	}), nil
 }
 
 // PreFilterExtensions implements fwk.PreFilterPlugin.
 func (p *Plugin) PreFilterExtensions() fwk.PreFilterExtensions { return p }
 
-// AddPod counts a pod that a trial places, or that is nominated.
+// AddPod counts a pod that a simulation places, or that is nominated.
 func (*Plugin) AddPod(
 	_ context.Context, state fwk.CycleState, _ *corev1.Pod, added fwk.PodInfo, on fwk.NodeInfo,
 ) *fwk.Status {
-	trial.Read[*cycle](state, Name).count(added.GetPod(), on, 1)
+	simulation.Read[*cycle](state, Name).count(added.GetPod(), on, 1)
 	return nil
 }
 
@@ -129,7 +129,7 @@ func (*Plugin) AddPod(
 func (*Plugin) RemovePod(
 	_ context.Context, state fwk.CycleState, _ *corev1.Pod, removed fwk.PodInfo, on fwk.NodeInfo,
 ) *fwk.Status {
-	trial.Read[*cycle](state, Name).count(removed.GetPod(), on, -1)
+	simulation.Read[*cycle](state, Name).count(removed.GetPod(), on, -1)
 	return nil
 }
 
@@ -141,7 +141,7 @@ func (c *cycle) count(pod *corev1.Pod, on fwk.NodeInfo, n int32) {
 
 // Filter refuses a node that is in no pool, or in a full one.
 func (*Plugin) Filter(_ context.Context, state fwk.CycleState, _ *corev1.Pod, info fwk.NodeInfo) *fwk.Status {
-	c := trial.Read[*cycle](state, Name)
+	c := simulation.Read[*cycle](state, Name)
 	if c == nil {
 		return fwk.AsStatus(fmt.Errorf("%s must also be enabled at preFilter", Name))
 	}

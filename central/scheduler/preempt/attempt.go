@@ -11,7 +11,7 @@ import (
 	"k8s.io/klog/v2"
 	fwk "k8s.io/kube-scheduler/framework"
 
-	"github.com/headroom-dev/headroom/central/scheduler/internal/trial"
+	"github.com/headroom-dev/headroom/central/scheduler/internal/simulation"
 	"github.com/headroom-dev/headroom/central/scheduler/quota"
 )
 
@@ -128,7 +128,7 @@ func (a *attempt) move(ctx context.Context, s step, remove bool) *fwk.Status {
 		if node == nil || !hosts(node, pod) {
 			continue
 		}
-		info := trial.Info(pod)
+		info := simulation.Info(pod)
 		notify := h.RunPreFilterExtensionAddPod
 		if remove {
 			notify = h.RunPreFilterExtensionRemovePod

@@ -6,12 +6,12 @@ import (
 	"k8s.io/client-go/tools/events"
 	"k8s.io/klog/v2"
 
-	"github.com/headroom-dev/headroom/central/scheduler/internal/trial"
+	"github.com/headroom-dev/headroom/central/scheduler/internal/simulation"
 )
 
 // confinedEvents keeps a victim's Events from naming a preemptor of another namespace as their related object.
 // kube-scheduler's executor would, so it is given this handle too.
-type confinedEvents struct{ trial.Framework }
+type confinedEvents struct{ simulation.Framework }
 
 func (h confinedEvents) EventRecorder() events.EventRecorderLogger {
 	return confinedRecorder{h.Framework.EventRecorder()}

@@ -17,7 +17,7 @@ import (
 
 	"github.com/headroom-dev/headroom/central/scheduler/gang"
 	"github.com/headroom-dev/headroom/central/scheduler/internal/control"
-	"github.com/headroom-dev/headroom/central/scheduler/internal/trial"
+	"github.com/headroom-dev/headroom/central/scheduler/internal/simulation"
 )
 
 // maxOutcomes limits how many feasible domains are compared.
@@ -44,24 +44,24 @@ func (p *Plugin) forGang(
 	}
 	p.holds.Release(short.Members...)
 	claim := p.peers.Quotas.Claim(nodes, short.Members[:short.Need], leaving)
-	prepared := map[types.UID]*trial.Pod{}
+	prepared := map[types.UID]*simulation.Pod{}
 	var outcomes []*outcome
 	for i, domain := range short.Domains {
 		if len(outcomes) == maxOutcomes || len(outcomes) > 0 && domain.Level > short.Domains[i-1].Level {
 			break
 		}
 		s := p.newSearch(first, claim.Fork(), leaving)
-		t := trial.New(p.handle, domain.Nodes)
+		sim := simulation.New(p.handle, domain.Nodes)
 		o := new(outcome)
-		err := t.Fill(short.Members, short.Need, func(pod *corev1.Pod) error {
+		err := sim.Fill(short.Members, short.Need, func(pod *corev1.Pod) error {
 			if prepared[pod.UID] == nil {
-				prepared[pod.UID] = trial.Prepare(ctx, p.handle, pod)
+				prepared[pod.UID] = simulation.Prepare(ctx, p.handle, pod)
 			}
-			return s.place(ctx, t, prepared[pod.UID], o)
+			return s.place(ctx, sim, prepared[pod.UID], o)
 		})
-		t.Close(ctx)
+		sim.Close(ctx)
 		if err == nil {
-			o.placed = t.Placed
+			o.placed = sim.Placed
 			o.cost = s.cost(o.steps, o.violations)
 			outcomes = append(outcomes, o)
 		}
@@ -75,7 +75,9 @@ func (p *Plugin) forGang(
 	for _, member := range best.placed {
 		i := slices.IndexFunc(short.Members, func(pod *corev1.Pod) bool { return pod.UID == member.UID })
 		pending := short.Members[i]
-		p.holds.Add(trial.Hold{Pod: pending, Node: member.Spec.NodeName, Until: until, Reclaimed: reclaims(best.steps)})
+		p.holds.Add(simulation.Hold{
+			Pod: pending, Node: member.Spec.NodeName, Until: until, Reclaimed: reclaims(best.steps),
+		})
 	}
 	var victims []*corev1.Pod
 	for _, step := range best.steps {
@@ -87,15 +89,15 @@ func (p *Plugin) forGang(
 	return waitingForVictims
 }
 
-// place puts one member in the trial, and takes victims out of it if need be.
-func (s *search) place(ctx context.Context, t *trial.Trial, pod *trial.Pod, o *outcome) error {
-	if t.PlaceFirst(ctx, pod) == nil {
+// place puts one member in the simulation, and takes victims out of it if need be.
+func (s *search) place(ctx context.Context, sim *simulation.Simulation, pod *simulation.Pod, o *outcome) error {
+	if sim.PlaceFirst(ctx, pod) == nil {
 		return nil
 	}
-	pod = t.Renew(ctx, pod)
+	pod = sim.Renew(ctx, pod)
 	evaluator := s.plugin.Evaluator
-	nodes := t.Nodes(pod)
-	state, stateErr := t.State(ctx, pod)
+	nodes := sim.Nodes(pod)
+	state, stateErr := sim.State(ctx, pod)
 	budgets, err := evaluator.PdbLister.List(labels.Everything())
 	if err := errors.Join(stateErr, err); err != nil || len(nodes) == 0 {
 		return errors.Join(err, errors.New("it can go nowhere"))
@@ -113,12 +115,12 @@ func (s *search) place(ctx context.Context, t *trial.Trial, pod *trial.Pod, o *o
 			s.claim.Leave(step.pods)
 		}
 		for _, victim := range step.pods {
-			t.Remove(victim)
+			sim.Remove(victim)
 			s.taken.Insert(victim.UID)
 		}
 	}
 	o.violations += best.Victims().NumPDBViolations
-	return t.Place(ctx, pod, best.Name())
+	return sim.Place(ctx, pod, best.Name())
 }
 
 func (p *Plugin) evict(ctx context.Context, members, victims []*corev1.Pod) {

@@ -19,7 +19,7 @@ import (
 
 	"github.com/headroom-dev/headroom/central/reports"
 	"github.com/headroom-dev/headroom/central/scheduler/gang"
-	"github.com/headroom-dev/headroom/central/scheduler/internal/trial"
+	"github.com/headroom-dev/headroom/central/scheduler/internal/simulation"
 	"github.com/headroom-dev/headroom/central/scheduler/quota"
 	"github.com/headroom-dev/headroom/internal/koordinator"
 )
@@ -38,9 +38,9 @@ type Peers struct {
 // Plugin takes the place of DefaultPreemption.
 type Plugin struct {
 	*defaultpreemption.DefaultPreemption
-	handle  trial.Framework
+	handle  simulation.Framework
 	peers   *Peers
-	holds   *trial.Holds
+	holds   *simulation.Holds
 	victims *Victims
 	// early are the pods that may find victims once other pods are bound. The queue does not retry them on that event,
 	// so a timer does.
@@ -58,7 +58,9 @@ var _ interface {
 
 // New wraps DefaultPreemption. The peers are not read until pods are scheduled, so they may be filled in later.
 // All profiles share the holds and the victims.
-func New(ctx context.Context, h trial.Framework, holds *trial.Holds, victims *Victims, peers *Peers) (*Plugin, error) {
+func New(
+	ctx context.Context, h simulation.Framework, holds *simulation.Holds, victims *Victims, peers *Peers,
+) (*Plugin, error) {
 	h = confinedEvents{h}
 	// These are kube-scheduler's defaults.
 	args := &config.DefaultPreemptionArgs{MinCandidateNodesPercentage: 10, MinCandidateNodesAbsolute: 100}
@@ -141,7 +143,9 @@ func (p *Plugin) PostFilter(
 	if status.IsSuccess() {
 		chosen := s.found[result.NominatedNodeName]
 		until := p.recordVictims(claimant, pod, chosen)
-		p.holds.Add(trial.Hold{Pod: pod, Node: result.NominatedNodeName, Until: until, Reclaimed: reclaims(chosen)})
+		p.holds.Add(simulation.Hold{
+			Pod: pod, Node: result.NominatedNodeName, Until: until, Reclaimed: reclaims(chosen),
+		})
 	} else if result != nil {
 		p.holds.Release(pod)
 	}
@@ -195,7 +199,7 @@ func (p *Plugin) OrderedScoreFuncs(_ context.Context, victims map[string]*extend
 
 // Reserve ends the pod's hold. A pod that was preempted before it was bound comes back with its own UID.
 func (p *Plugin) Reserve(_ context.Context, state fwk.CycleState, pod *corev1.Pod, _ string) *fwk.Status {
-	if !trial.Running(state) {
+	if !simulation.Running(state) {
 		p.holds.Release(pod)
 		p.victims.remove(pod)
 	}

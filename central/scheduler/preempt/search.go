@@ -15,7 +15,7 @@ import (
 	fwk "k8s.io/kube-scheduler/framework"
 	"k8s.io/kubernetes/pkg/scheduler/framework/preemption"
 
-	"github.com/headroom-dev/headroom/central/scheduler/internal/trial"
+	"github.com/headroom-dev/headroom/central/scheduler/internal/simulation"
 	"github.com/headroom-dev/headroom/central/scheduler/load"
 	"github.com/headroom-dev/headroom/central/scheduler/quota"
 	"github.com/headroom-dev/headroom/internal/koordinator"
@@ -28,7 +28,7 @@ type search struct {
 	// own is the preemptors' gang, whose members are never victims.
 	own gangName
 	// leaving are the victims of earlier searches. taken are the victims chosen for the gang's earlier members, which
-	// the trial has already removed.
+	// the simulation has already removed.
 	leaving, taken sets.Set[types.UID]
 
 	// pod is the one being placed. blockers are pods, on any node, that use up a quota maximum which it would exceed.
@@ -76,7 +76,7 @@ func (s *search) begin(pod *corev1.Pod, state fwk.CycleState) {
 	s.found = map[string][]step{}
 	s.blockers = nil
 	for _, blocker := range quota.Blockers(state) {
-		if c, possible := s.consider(preemption.NewPodVictim(trial.Info(blocker), nil, nil)); possible {
+		if c, possible := s.consider(preemption.NewPodVictim(simulation.Info(blocker), nil, nil)); possible {
 			s.blockers = append(s.blockers, c)
 		}
 	}
@@ -199,7 +199,7 @@ func (s *search) onNode(
 		for _, pod := range step.pods {
 			victims = append(victims, pod)
 			if !step.leaving {
-				each = append(each, preemption.NewPodVictim(trial.Info(pod), nil, nil))
+				each = append(each, preemption.NewPodVictim(simulation.Info(pod), nil, nil))
 			}
 		}
 	}
@@ -207,7 +207,7 @@ func (s *search) onNode(
 	return victims, len(violating), nil
 }
 
-func largestFirst(a, b candidate) int { return trial.LargestFirst(a.Pods()[0], b.Pods()[0]) }
+func largestFirst(a, b candidate) int { return simulation.LargestFirst(a.Pods()[0], b.Pods()[0]) }
 
 // cost compares sets of victims, by the first entry in which they differ. Lower is better.
 type cost [5]int64

@@ -15,7 +15,7 @@ import (
 	fwk "k8s.io/kube-scheduler/framework"
 	"k8s.io/kubernetes/pkg/apis/scheduling"
 
-	"github.com/headroom-dev/headroom/central/scheduler/internal/trial"
+	"github.com/headroom-dev/headroom/central/scheduler/internal/simulation"
 )
 
 // Claim decides which victims the quotas allow for some unschedulable pods, the preemptors. A nil Claim ignores quotas,
@@ -56,7 +56,7 @@ func (p *Plugin) Claim(nodes []fwk.NodeInfo, pods, earlierVictims []*corev1.Pod)
 }
 
 func newClaim(
-	l *ledger, pods []*corev1.Pod, held map[types.UID]trial.Hold, earlierVictims []*corev1.Pod,
+	l *ledger, pods []*corev1.Pod, held map[types.UID]simulation.Hold, earlierVictims []*corev1.Pod,
 	unbound sets.Set[types.UID],
 ) *Claim {
 	c := &Claim{
@@ -232,13 +232,13 @@ func (c *Claim) isShielded(v elasticquota.Charge) bool {
 
 // Blocked reports whether the cycle's pod would exceed a quota's maximum.
 func Blocked(state fwk.CycleState) bool {
-	c := trial.Read[*cycle](state, Name)
+	c := simulation.Read[*cycle](state, Name)
 	return c != nil && c.full != nil
 }
 
 // Guarantees reports whether the cycle's pod is within its quota's minimum, and so may take room back from borrowers.
 func Guarantees(state fwk.CycleState) bool {
-	c := trial.Read[*cycle](state, Name)
+	c := simulation.Read[*cycle](state, Name)
 	return c != nil && within(c.Quota, c.Request, c.use) && hasMinimum(c.Quota, c.Request)
 }
 
@@ -248,7 +248,7 @@ func Blockers(state fwk.CycleState) (pods []*corev1.Pod) {
 	if !Blocked(state) {
 		return nil
 	}
-	c := trial.Read[*cycle](state, Name)
+	c := simulation.Read[*cycle](state, Name)
 	top := c.full
 	for top.Parent != nil {
 		top = top.Parent

@@ -8,14 +8,14 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	fwk "k8s.io/kube-scheduler/framework"
 
-	"github.com/headroom-dev/headroom/central/scheduler/internal/trial"
+	"github.com/headroom-dev/headroom/central/scheduler/internal/simulation"
 )
 
 // ledger holds each quota's use, from the scheduler's snapshot. It changes only at the start of a cycle.
 type ledger struct {
 	*elasticquota.Tree
 	version uint64
-	census  trial.Census
+	census  simulation.Census
 	charges map[types.UID]elasticquota.Charge
 	// terminating is the part of used that belongs to pods which are being deleted.
 	used, terminating elasticquota.Usage

@@ -22,7 +22,7 @@ import (
 
 	"github.com/headroom-dev/headroom/central/jobs/apis/sigs"
 	"github.com/headroom-dev/headroom/central/scheduler/internal/control"
-	"github.com/headroom-dev/headroom/central/scheduler/internal/trial"
+	"github.com/headroom-dev/headroom/central/scheduler/internal/simulation"
 )
 
 // Name is the plugin's name in a KubeSchedulerConfiguration.
@@ -31,7 +31,7 @@ const Name = "HeadroomQuota"
 // Plugin enforces the ElasticQuotas for one scheduler profile.
 type Plugin struct {
 	handle fwk.Handle
-	holds  *trial.Holds
+	holds  *simulation.Holds
 	quotas *kinds.Kind[sigs.ElasticQuotaSpec, sigs.ElasticQuotaStatus]
 	// accepted is which namespaces' quotas each namespace accepts, and acceptedVersion counts its changes.
 	accepted        jobs.Grants
@@ -47,7 +47,7 @@ var _ interface {
 } = (*Plugin)(nil)
 
 // New returns once it has every quota.
-func New(ctx context.Context, h fwk.Handle, holds *trial.Holds) (*Plugin, error) {
+func New(ctx context.Context, h fwk.Handle, holds *simulation.Holds) (*Plugin, error) {
 	namespaces := h.SharedInformerFactory().Core().V1().Namespaces()
 	p := &Plugin{handle: h, holds: holds}
 	p.accepted = jobs.Grants{Namespaces: namespaces.Lister(), Key: elasticquota.FromKey}
@@ -79,8 +79,8 @@ func (p *Plugin) current() *ledger {
 type cycle struct {
 	elasticquota.Charge
 	ledger *ledger
-	held   map[types.UID]trial.Hold
-	// delta is what the ledger does not count: holds, and the pods that a trial adds or removes.
+	held   map[types.UID]simulation.Hold
+	// delta is what the ledger does not count: holds, and the pods that a simulation adds or removes.
 	delta elasticquota.Usage
 	// full is the quota whose maximum the pod would exceed, and refusal is the message that says so.
 	full    *elasticquota.Quota
@@ -90,7 +90,7 @@ type cycle struct {
 	reclaimed map[string]bool
 }
 
-// Clone copies the part that a trial changes.
+// Clone copies the part that a simulation changes.
 func (c *cycle) Clone() fwk.StateData {
 	clone := *c
 	clone.delta = maps.Clone(c.delta)
@@ -196,11 +196,11 @@ func within(q *elasticquota.Quota, request jobs.Amounts, use func(elasticquota.K
 // PreFilterExtensions implements fwk.PreFilterPlugin.
 func (p *Plugin) PreFilterExtensions() fwk.PreFilterExtensions { return p }
 
-// AddPod counts a pod that a trial places, or that is nominated.
+// AddPod counts a pod that a simulation places, or that is nominated.
 func (*Plugin) AddPod(
 	_ context.Context, state fwk.CycleState, _ *corev1.Pod, added fwk.PodInfo, _ fwk.NodeInfo,
 ) *fwk.Status {
-	trial.Read[*cycle](state, Name).count(added.GetPod(), 1)
+	simulation.Read[*cycle](state, Name).count(added.GetPod(), 1)
 	return nil
 }
 
@@ -208,7 +208,7 @@ func (*Plugin) AddPod(
 func (*Plugin) RemovePod(
 	_ context.Context, state fwk.CycleState, _ *corev1.Pod, removed fwk.PodInfo, _ fwk.NodeInfo,
 ) *fwk.Status {
-	trial.Read[*cycle](state, Name).count(removed.GetPod(), -1)
+	simulation.Read[*cycle](state, Name).count(removed.GetPod(), -1)
 	return nil
 }
 
@@ -226,9 +226,9 @@ func (c *cycle) count(pod *corev1.Pod, sign int64) {
 	}
 }
 
-// Filter repeats PreFilter's check, since a trial may have added or removed pods.
+// Filter repeats PreFilter's check, since a simulation may have added or removed pods.
 func (*Plugin) Filter(_ context.Context, state fwk.CycleState, _ *corev1.Pod, info fwk.NodeInfo) *fwk.Status {
-	switch c := trial.Read[*cycle](state, Name); {
+	switch c := simulation.Read[*cycle](state, Name); {
 	case c == nil:
 		return fwk.AsStatus(fmt.Errorf("%s must also be enabled at preFilter", Name))
 	case c.full != nil:
@@ -250,7 +250,7 @@ func (*Plugin) EventsToRegister(context.Context) ([]fwk.ClusterEventWithHint, er
 
 // Bind records the pod's quota in the same request. It acts only if it comes before DefaultBinder in the profile.
 func (p *Plugin) Bind(ctx context.Context, state fwk.CycleState, pod *corev1.Pod, node string) *fwk.Status {
-	c := trial.Read[*cycle](state, Name)
+	c := simulation.Read[*cycle](state, Name)
 	if c == nil {
 		return fwk.NewStatus(fwk.Skip)
 	}

@@ -17,7 +17,7 @@ import (
 	"k8s.io/kubernetes/pkg/scheduler/framework"
 
 	"github.com/headroom-dev/headroom/central/jobs/apis/sigs"
-	"github.com/headroom-dev/headroom/central/scheduler/internal/trial"
+	"github.com/headroom-dev/headroom/central/scheduler/internal/simulation"
 	"github.com/headroom-dev/headroom/test/schedtest"
 )
 
@@ -125,7 +125,7 @@ func TestWhoMayBeTaken(t *testing.T) {
 			c.change(running)
 		}
 		for _, pod := range running {
-			node.AddPodInfo(trial.Info(pod))
+			node.AddPodInfo(simulation.Info(pod))
 		}
 		l := newLedger(elasticquota.NewTree([]*elasticquota.Object{
 			object("default/top", "", 4000, 400), object("default/a", "top", 2000, 200),

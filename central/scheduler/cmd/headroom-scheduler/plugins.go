@@ -11,7 +11,7 @@ import (
 	"github.com/headroom-dev/headroom/central/reports"
 	"github.com/headroom-dev/headroom/central/scheduler/dependency"
 	"github.com/headroom-dev/headroom/central/scheduler/gang"
-	"github.com/headroom-dev/headroom/central/scheduler/internal/trial"
+	"github.com/headroom-dev/headroom/central/scheduler/internal/simulation"
 	"github.com/headroom-dev/headroom/central/scheduler/load"
 	"github.com/headroom-dev/headroom/central/scheduler/locality"
 	"github.com/headroom-dev/headroom/central/scheduler/placement"
@@ -25,7 +25,7 @@ type plugins struct {
 	metrics    func(context.Context, fwk.Handle) (*reports.Store[reports.Metric], error)
 	topologies func(context.Context, fwk.Handle) (*reports.Store[reports.Topology], error)
 	// The profiles share the nodes, and so also what is planned on them.
-	holds    *trial.Holds
+	holds    *simulation.Holds
 	victims  preempt.Victims
 	gangs    *gang.Plugin
 	profiles map[string]*profile
@@ -33,7 +33,7 @@ type plugins struct {
 
 // profile is what the plugins of one profile share.
 type profile struct {
-	handle trial.Framework
+	handle simulation.Framework
 	peers  preempt.Peers
 }
 
@@ -102,10 +102,10 @@ func (all *plugins) register(
 ) app.Option {
 	return app.WithPlugin(name, func(ctx context.Context, args runtime.Object, h fwk.Handle) (fwk.Plugin, error) {
 		if all.holds == nil {
-			all.holds = trial.NewHolds(h)
+			all.holds = simulation.NewHolds(h)
 		}
 		if all.profiles[h.ProfileName()] == nil {
-			all.profiles[h.ProfileName()] = &profile{handle: h.(trial.Framework)}
+			all.profiles[h.ProfileName()] = &profile{handle: h.(simulation.Framework)}
 		}
 		return build(ctx, args, all.profiles[h.ProfileName()])
 	})

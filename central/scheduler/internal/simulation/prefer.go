@@ -1,4 +1,4 @@
-package trial
+package simulation
 
 import (
 	"context"
@@ -38,7 +38,8 @@ func Prefer(
 	if Read[*settled](state, settledKey) != nil {
 		return nil
 	}
-	// Narrow runs every PreFilter again in a trial, which collects this plugin's rank through the first branch above.
+	// Narrow runs every PreFilter again in a simulation, which collects this plugin's rank through the first branch
+	// above.
 	return Narrow(ctx, h, state, pod, nodes, func(*corev1.Node) int { return 0 })
 }
 

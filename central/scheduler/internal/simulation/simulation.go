@@ -1,6 +1,6 @@
-// Package trial simulates the placement of pods on copies of nodes, with the profile's own filters and scores. It also
+// Package simulation places pods on copies of nodes, with the profile's own filters and scores. It also
 // holds what the plugins that plan ahead share: node preferences, held room and a census of pods.
-package trial
+package simulation
 
 import (
 	"context"
@@ -52,10 +52,10 @@ type Pod struct {
 	reach    []*nodeaffinity.LazyErrorNodeSelector
 }
 
-// Clone implements fwk.StateData. A Pod is stored in its own cycle state, to mark that state as a trial's.
+// Clone implements fwk.StateData. A Pod is stored in its own cycle state, to mark that state as a simulation's.
 func (p *Pod) Clone() fwk.StateData { return p }
 
-const podKey = "headroom/trial"
+const podKey = "headroom/simulation"
 
 // Prepare runs the pod's pre-filters on a new cycle state, for which Running is true.
 func Prepare(ctx context.Context, h Framework, pod *corev1.Pod) *Pod {
@@ -69,7 +69,7 @@ func Prepare(ctx context.Context, h Framework, pod *corev1.Pod) *Pod {
 // Refusal is what the pod's pre-filters have against it, or nil.
 func (p *Pod) Refusal() error { return p.refusal.AsError() }
 
-// Running reports whether a state is a trial's. A plugin must start no trial of its own then.
+// Running reports whether a state is a simulation's. A plugin must start no simulation of its own then.
 func Running(state fwk.CycleState) bool { return Read[*Pod](state, podKey) != nil }
 
 // Read returns the value of a key in a cycle state, or nil if there is none.
@@ -79,9 +79,9 @@ func Read[T fwk.StateData](state fwk.CycleState, key fwk.StateKey) T {
 	return typed
 }
 
-// Trial is a set of nodes, with the pods added and removed so far. It never changes the real nodes. One that has placed
-// pods must be closed before the next begins.
-type Trial struct {
+// Simulation is a set of nodes, with the pods added and removed so far. It never changes the real nodes. One that has
+// placed pods must be closed before the next begins.
+type Simulation struct {
 	handle  Framework
 	nodes   []fwk.NodeInfo
 	changes []change
@@ -101,18 +101,18 @@ type change struct {
 }
 
 // New starts from the nodes as they are.
-func New(h Framework, nodes []fwk.NodeInfo) *Trial {
-	return &Trial{handle: h, nodes: slices.Clone(nodes), next: rand.IntN(len(nodes) + 1)}
+func New(h Framework, nodes []fwk.NodeInfo) *Simulation {
+	return &Simulation{handle: h, nodes: slices.Clone(nodes), next: rand.IntN(len(nodes) + 1)}
 }
 
 // State is a pod's cycle state after the changes so far.
-func (t *Trial) State(ctx context.Context, p *Pod) (fwk.CycleState, error) {
+func (s *Simulation) State(ctx context.Context, p *Pod) (fwk.CycleState, error) {
 	// Preemption may resolve an Unschedulable status. After any other failure, some pre-filters have not run.
 	if !p.refusal.IsSuccess() && p.refusal.Code() != fwk.Unschedulable {
 		return nil, p.refusal.AsError()
 	}
 	state := p.state.Clone()
-	for _, c := range t.changes {
+	for _, c := range s.changes {
 		notify := p.handle.RunPreFilterExtensionRemovePod
 		if c.added {
 			notify = p.handle.RunPreFilterExtensionAddPod
@@ -125,20 +125,20 @@ func (t *Trial) State(ctx context.Context, p *Pod) (fwk.CycleState, error) {
 }
 
 // Nodes lists those that the pod's pre-filters, its shared claims and the caps allow.
-func (t *Trial) Nodes(p *Pod) []fwk.NodeInfo {
-	if p.allowed.AllNodes() && len(p.reach) == 0 && len(t.Caps) == 0 {
-		return t.nodes
+func (s *Simulation) Nodes(p *Pod) []fwk.NodeInfo {
+	if p.allowed.AllNodes() && len(p.reach) == 0 && len(s.Caps) == 0 {
+		return s.nodes
 	}
-	return slices.DeleteFunc(slices.Clone(t.nodes), func(info fwk.NodeInfo) bool {
+	return slices.DeleteFunc(slices.Clone(s.nodes), func(info fwk.NodeInfo) bool {
 		n := info.Node()
-		return !p.allowed.AllNodes() && !p.allowed.NodeNames.Has(n.Name) || !p.reaches(n) || t.isAtCap(n.Name)
+		return !p.allowed.AllNodes() && !p.allowed.NodeNames.Has(n.Name) || !p.reaches(n) || s.isAtCap(n.Name)
 	})
 }
 
-func (t *Trial) isAtCap(node string) bool {
-	left, capped := t.Caps[node]
-	for i := 0; capped && i < len(t.Placed); i++ {
-		if t.Placed[i].Spec.NodeName == node {
+func (s *Simulation) isAtCap(node string) bool {
+	left, capped := s.Caps[node]
+	for i := 0; capped && i < len(s.Placed); i++ {
+		if s.Placed[i].Spec.NodeName == node {
 			left--
 		}
 	}
@@ -146,11 +146,11 @@ func (t *Trial) isAtCap(node string) bool {
 }
 
 // Fits returns a function that reports whether the pod fits on a node, after the changes so far.
-func (t *Trial) Fits(ctx context.Context, p *Pod) func(node string) bool {
-	state, err := t.State(ctx, p)
+func (s *Simulation) Fits(ctx context.Context, p *Pod) func(node string) bool {
+	state, err := s.State(ctx, p)
 	fitting := map[string]fwk.NodeInfo{}
 	if err == nil {
-		for _, info := range t.Nodes(p) {
+		for _, info := range s.Nodes(p) {
 			fitting[info.Node().Name] = info
 		}
 	}
@@ -160,19 +160,19 @@ func (t *Trial) Fits(ctx context.Context, p *Pod) func(node string) bool {
 }
 
 // PlaceFirst puts a pod on the first node that takes it. The error says why none does.
-func (t *Trial) PlaceFirst(ctx context.Context, p *Pod) error {
-	p = t.Renew(ctx, p)
-	_, found, err := t.find(ctx, p, 1)
+func (s *Simulation) PlaceFirst(ctx context.Context, p *Pod) error {
+	p = s.Renew(ctx, p)
+	_, found, err := s.find(ctx, p, 1)
 	if err != nil {
 		return err
 	}
-	return t.Place(ctx, p, found[0].Node().Name)
+	return s.Place(ctx, p, found[0].Node().Name)
 }
 
 // PlaceBest puts a pod on the node with the highest score.
-func (t *Trial) PlaceBest(ctx context.Context, p *Pod) error {
-	p = t.Renew(ctx, p)
-	state, found, err := t.find(ctx, p, scoredNodes)
+func (s *Simulation) PlaceBest(ctx context.Context, p *Pod) error {
+	p = s.Renew(ctx, p)
+	state, found, err := s.find(ctx, p, scoredNodes)
 	if err != nil {
 		return err
 	}
@@ -184,26 +184,28 @@ func (t *Trial) PlaceBest(ctx context.Context, p *Pod) error {
 		return err
 	}
 	best := slices.MaxFunc(scores, func(a, b fwk.NodePluginScores) int { return int(a.TotalScore - b.TotalScore) })
-	return t.Place(ctx, p, best.Name)
+	return s.Place(ctx, p, best.Name)
 }
 
 // find returns up to limit nodes on which the pod fits, all from the best tier that has any.
-func (t *Trial) find(ctx context.Context, p *Pod, limit int) (state fwk.CycleState, found []fwk.NodeInfo, err error) {
-	if !p.refusal.IsSuccess() && !slices.ContainsFunc(t.changes, func(c change) bool { return !c.added }) {
+func (s *Simulation) find(
+	ctx context.Context, p *Pod, limit int,
+) (state fwk.CycleState, found []fwk.NodeInfo, err error) {
+	if !p.refusal.IsSuccess() && !slices.ContainsFunc(s.changes, func(c change) bool { return !c.added }) {
 		return nil, nil, p.refusal.AsError()
 	}
-	state, err = t.State(ctx, p)
+	state, err = s.State(ctx, p)
 	if err != nil {
 		return nil, nil, err
 	}
 	refusals := map[string]int{}
-	for _, tier := range p.tiers(t.Nodes(p)) {
-		for i, start := 0, t.next; i < len(tier) && len(found) < limit; i++ {
+	for _, tier := range p.tiers(s.Nodes(p)) {
+		for i, start := 0, s.next; i < len(tier) && len(found) < limit; i++ {
 			node := tier[(start+i)%len(tier)]
 			status := p.handle.RunFilterPluginsWithNominatedPods(ctx, state, p.Pod, node)
 			if status.IsSuccess() {
 				found = append(found, node)
-				t.next = start + i
+				s.next = start + i
 				continue
 			}
 			if control.IsWaiting(status.AsError()) {
@@ -234,30 +236,30 @@ func summary(refusals map[string]int) error {
 }
 
 // Add puts a pod on a node, whether or not it fits.
-func (t *Trial) Add(pod *corev1.Pod, node string) {
+func (s *Simulation) Add(pod *corev1.Pod, node string) {
 	placed := *pod
 	placed.Spec.NodeName = node
 	info := Info(&placed)
-	changed := t.mutableNode(node)
+	changed := s.mutableNode(node)
 	changed.AddPodInfo(info)
-	t.changes = append(t.changes, change{info, changed, true})
-	t.Placed = append(t.Placed, &placed)
+	s.changes = append(s.changes, change{info, changed, true})
+	s.Placed = append(s.Placed, &placed)
 }
 
-// Remove takes a pod off its node, which need not be one of the trial's.
-func (t *Trial) Remove(pod *corev1.Pod) {
-	if node := t.mutableNode(pod.Spec.NodeName); node != nil && node.RemovePod(klog.Background(), pod) == nil {
-		t.changes = append(t.changes, change{Info(pod), node, false})
+// Remove takes a pod off its node, which need not be one of the simulation's.
+func (s *Simulation) Remove(pod *corev1.Pod) {
+	if node := s.mutableNode(pod.Spec.NodeName); node != nil && node.RemovePod(klog.Background(), pod) == nil {
+		s.changes = append(s.changes, change{Info(pod), node, false})
 	}
 }
 
 // mutableNode returns a copy of a node that may be changed, or nil if the node has gone.
-func (t *Trial) mutableNode(name string) fwk.NodeInfo {
-	if i := slices.IndexFunc(t.nodes, func(n fwk.NodeInfo) bool { return n.Node().Name == name }); i >= 0 {
-		t.nodes[i] = t.nodes[i].Snapshot()
-		return t.nodes[i]
+func (s *Simulation) mutableNode(name string) fwk.NodeInfo {
+	if i := slices.IndexFunc(s.nodes, func(n fwk.NodeInfo) bool { return n.Node().Name == name }); i >= 0 {
+		s.nodes[i] = s.nodes[i].Snapshot()
+		return s.nodes[i]
 	}
-	if node, err := t.handle.SnapshotSharedLister().NodeInfos().Get(name); err == nil {
+	if node, err := s.handle.SnapshotSharedLister().NodeInfos().Get(name); err == nil {
 		return node.Snapshot()
 	}
 	return nil
@@ -265,15 +267,15 @@ func (t *Trial) mutableNode(name string) fwk.NodeInfo {
 
 // Fill places pods in order until need of them are placed, and skips a few that fail. If it falls short, it returns the
 // first failure.
-func (t *Trial) Fill(pods []*corev1.Pod, need int, place func(*corev1.Pod) error) (first error) {
+func (s *Simulation) Fill(pods []*corev1.Pod, need int, place func(*corev1.Pod) error) (first error) {
 	for i, pod := range pods {
 		if err := place(pod); err != nil && first == nil {
 			first = fmt.Errorf("%s: %w", pod.Name, err)
 		}
-		if len(t.Placed) == need {
+		if len(s.Placed) == need {
 			return nil
 		}
-		if skipped := i + 1 - len(t.Placed); skipped > min(maxSkipped, len(pods)-need) {
+		if skipped := i + 1 - len(s.Placed); skipped > min(maxSkipped, len(pods)-need) {
 			break
 		}
 	}

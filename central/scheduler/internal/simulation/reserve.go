@@ -1,4 +1,4 @@
-package trial
+package simulation
 
 import (
 	"context"
@@ -9,16 +9,17 @@ import (
 	"k8s.io/component-helpers/scheduling/corev1/nodeaffinity"
 )
 
-// The plugins for devices and volumes cannot be told of a pod that a trial adds. They learn of it only by Reserve, in
-// memory that the whole scheduler shares, and read that memory in PreFilter. So a trial reserves for real, and undoes
-// that before its scheduling cycle ends.
+// The plugins for devices and volumes cannot be told of a pod that a simulation adds. They learn of it only by Reserve,
+// in memory that the whole scheduler shares, and read that memory in PreFilter. So a simulation reserves for real, and
+// undoes that before its scheduling cycle ends.
 type reservation struct {
 	pod  *Pod
 	node string
 }
 
-// Renew runs a pod's pre-filters again if it needs devices or volumes, so that it sees those that the trial has taken.
-func (t *Trial) Renew(ctx context.Context, p *Pod) *Pod {
+// Renew runs a pod's pre-filters again if it needs devices or volumes, so that it sees those that the simulation has
+// taken.
+func (s *Simulation) Renew(ctx context.Context, p *Pod) *Pod {
 	if !p.reserves {
 		return p
 	}
@@ -27,7 +28,7 @@ func (t *Trial) Renew(ctx context.Context, p *Pod) *Pod {
 	pod := *p.Pod
 	claims := slices.Clone(pod.Spec.ResourceClaims)
 	pod.Spec.ResourceClaims = slices.DeleteFunc(claims, func(c corev1.PodResourceClaim) bool {
-		allocation := t.allocationOf(pod.Namespace, c.ResourceClaimName)
+		allocation := s.allocationOf(pod.Namespace, c.ResourceClaimName)
 		if allocation != nil && allocation.NodeSelector != nil {
 			reach = append(reach, nodeaffinity.NewLazyErrorNodeSelector(allocation.NodeSelector))
 		}
@@ -39,11 +40,11 @@ func (t *Trial) Renew(ctx context.Context, p *Pod) *Pod {
 }
 
 // allocationOf returns the allocation that is under way for a shared claim, or nil.
-func (t *Trial) allocationOf(namespace string, name *string) *resourceapi.AllocationResult {
-	if name == nil || len(t.reserved) == 0 || t.handle.SharedDRAManager() == nil {
+func (s *Simulation) allocationOf(namespace string, name *string) *resourceapi.AllocationResult {
+	if name == nil || len(s.reserved) == 0 || s.handle.SharedDRAManager() == nil {
 		return nil
 	}
-	claims := t.handle.SharedDRAManager().ResourceClaims()
+	claims := s.handle.SharedDRAManager().ResourceClaims()
 	claim, err := claims.Get(namespace, *name)
 	if err != nil {
 		return nil
@@ -59,21 +60,21 @@ func (p *Pod) reaches(node *corev1.Node) bool {
 }
 
 // Place puts a renewed pod on a node whose filters it has passed, with its devices and volumes.
-func (t *Trial) Place(ctx context.Context, p *Pod, node string) error {
+func (s *Simulation) Place(ctx context.Context, p *Pod, node string) error {
 	if p.reserves {
-		t.reserved = append(t.reserved, reservation{p, node})
+		s.reserved = append(s.reserved, reservation{p, node})
 		if err := p.handle.RunReservePluginsReserve(ctx, p.state, p.Pod, node).AsError(); err != nil {
 			return err
 		}
 	}
-	t.Add(p.Pod, node)
+	s.Add(p.Pod, node)
 	return nil
 }
 
 // Close gives back the devices and volumes.
-func (t *Trial) Close(ctx context.Context) {
-	for _, r := range slices.Backward(t.reserved) {
+func (s *Simulation) Close(ctx context.Context) {
+	for _, r := range slices.Backward(s.reserved) {
 		r.pod.handle.RunReservePluginsUnreserve(ctx, r.pod.state, r.pod.Pod, r.node)
 	}
-	t.reserved = nil
+	s.reserved = nil
 }
