@@ -37,11 +37,6 @@ type profile struct {
 	peers  preempt.Peers
 }
 
-// labels does nothing, and lets a profile still name it. headroom-controller sets the node labels.
-type labels struct{}
-
-func (labels) Name() string { return "HeadroomLabels" }
-
 func newPlugins() *plugins {
 	return &plugins{
 		metrics:    sharedStore(reports.Metrics),
@@ -87,9 +82,6 @@ func (all *plugins) options() []app.Option {
 		all.register(locality.Name, func(ctx context.Context, args runtime.Object, p *profile) (fwk.Plugin, error) {
 			open := func() (*reports.Store[reports.Metric], error) { return all.metrics(ctx, p.handle) }
 			return locality.New(ctx, args, p.handle, open)
-		}),
-		all.register(labels{}.Name(), func(context.Context, runtime.Object, *profile) (fwk.Plugin, error) {
-			return labels{}, nil
 		}),
 		all.register(preempt.Name, func(ctx context.Context, _ runtime.Object, p *profile) (fwk.Plugin, error) {
 			return preempt.New(ctx, p.handle, all.holds, &all.victims, &p.peers)
