@@ -13,7 +13,7 @@ import (
 )
 
 func stalledOnDisk(b beside) bool   { return b.median > 200*time.Millisecond }
-func protectedOnDisk(b beside) bool { return b.p95 < 100*time.Millisecond && b.rate > 0.6*diskRate }
+func protectedOnDisk(b beside) bool { return b.p95 < 10*time.Millisecond && b.rate > 0.6*diskRate }
 
 func mountData(p *corev1.Pod) {
 	p.Spec.Volumes = []corev1.Volume{{Name: "data"}}
