@@ -104,6 +104,7 @@ func TestAnUnansweredEvictionKeepsItsPlace(t *testing.T) {
 	s.fill(9100)
 	s.answer = func(plan.Eviction) plan.Answer { return plan.Unanswered }
 	s.run(15)
+	s.expectFeature(api.FeatureEviction, api.StateFailing, "the API server is away")
 	s.answer = func(plan.Eviction) plan.Answer { return plan.Accepted }
 	s.run(3)
 	s.expectEvicted("first")

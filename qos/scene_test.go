@@ -1,6 +1,7 @@
 package qos
 
 import (
+	"errors"
 	"slices"
 	"strings"
 	"testing"
@@ -130,7 +131,11 @@ func (s *scene) run(seconds int) {
 		s.refusals = append(s.refusals, s.decision.Refusals...)
 		for _, e := range s.decision.Evictions {
 			answer := s.answer(e)
-			s.engine.Learn(plan.Outcome{UID: e.Owner.UID, Time: s.Time, Answer: answer})
+			outcome := plan.Outcome{UID: e.Owner.UID, Time: s.Time, Answer: answer}
+			if answer == plan.Unanswered {
+				outcome.Err = errors.New("the API server is away")
+			}
+			s.engine.Learn(outcome)
 			if answer == plan.Accepted {
 				s.evicted = append(s.evicted, e.Owner.Name)
 				victim := slices.IndexFunc(s.Pods, func(p metrics.PodSample) bool { return p.Owner == e.Owner })

@@ -59,10 +59,12 @@ func (n *node) expectSteps(when string, want ...step) {
 	}
 }
 
-func (n *node) tailReason() string {
+func (n *node) tailFeature() api.Feature {
 	i := slices.IndexFunc(n.decision.Features, func(f api.Feature) bool { return f.Name == api.FeatureTailLatency })
-	return n.decision.Features[i].Reason
+	return n.decision.Features[i]
 }
+
+func (n *node) tailReason() string { return n.tailFeature().Reason }
 
 func (n *node) expectTailReason(part string) {
 	n.t.Helper()
@@ -109,6 +111,37 @@ func TestOnlyTheStepThatHelpsIsKept(t *testing.T) {
 		} else {
 			n.expectBatch(1400, 1400, "under a free step")
 		}
+	}
+}
+
+func TestStepsThatDoNotHelpAreTriedAndUndone(t *testing.T) {
+	n := newTailNode(t, 2)
+	n.settings.CPU.Suppress.WholeCores = false
+	n.alwaysLate(30)
+	var rules []string
+	for range 30 {
+		n.run(time.Second)
+		for _, setting := range n.claims {
+			if !strings.HasPrefix(setting.Reason.Rule, "step ") {
+				continue
+			}
+			onBatch := setting.Owner.UID == n.snapshot.Pods[1].Owner.UID
+			if !onBatch || !strings.HasPrefix(setting.Reason.Measured, "woke late ") {
+				t.Fatalf("it claims %+v", setting)
+			}
+			if !slices.Contains(rules, setting.Reason.Rule) {
+				rules = append(rules, setting.Reason.Rule)
+			}
+		}
+	}
+	want := []string{"step 1 of 3, cpu.idle", "step 2 of 3, SCHED_IDLE", "step 3 of 3, separate CPUs"}
+	if !slices.EqualFunc(rules, want, strings.Contains) {
+		t.Errorf("the rules were %q", rules)
+	}
+	n.expectSteps("once each step has failed")
+	n.expectTailReason("tried without effect: cpu.idle on batch pods, SCHED_IDLE on batch threads, separate CPUs")
+	if f := n.tailFeature(); f.State != api.StateActive {
+		t.Errorf("the feature is %+v", f)
 	}
 }
 

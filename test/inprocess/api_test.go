@@ -3,6 +3,7 @@ package inprocess
 import (
 	"bytes"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"io"
 	"net/http"
@@ -48,6 +49,11 @@ type apiServer struct {
 	events   []corev1.Event
 	report   api.NodeMetricStatus
 	topology api.NodeTopologyStatus
+	// owners has an entry for the NodeMetric and the NodeTopology, by resource, while each exists.
+	owners map[string][]metav1.OwnerReference
+	// away fails every request, and unanswered has their paths.
+	away       bool
+	unanswered []string
 
 	// admit may deny an eviction, and onEviction hears of each that is made.
 	admit      func(*corev1.Pod) *apierrors.StatusError
@@ -59,6 +65,7 @@ type apiServer struct {
 
 func newAPIServer() *apiServer {
 	s := &apiServer{objects: map[string][]object{}, watches: map[string][]*watchStream{}}
+	s.owners = map[string][]metav1.OwnerReference{}
 	s.admit = func(*corev1.Pod) *apierrors.StatusError { return nil }
 	s.onEviction = func(*corev1.Pod) {}
 	s.node = &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: nodeName, UID: "node-uid"}}
@@ -93,9 +100,25 @@ func (s *apiServer) setConfig(text string) {
 
 func (s *apiServer) offered() workload.Amount { return workload.Lent(s.node.Status.Allocatable) }
 
-func kindOf(resource string) string {
-	kinds := map[string]string{"pods": "Pod", "nodes": "Node", "namespaces": "Namespace", "configmaps": "ConfigMap"}
-	return kinds[resource]
+func kindOf(resource string) schema.GroupVersionKind {
+	core := map[string]string{"pods": "Pod", "nodes": "Node", "namespaces": "Namespace", "configmaps": "ConfigMap"}
+	if kind, found := core[resource]; found {
+		return corev1.SchemeGroupVersion.WithKind(kind)
+	}
+	ours := map[string]string{"trials": "Trial", "historyrequests": "HistoryRequest"}
+	return schema.GroupVersionKind{Group: api.Group, Version: api.Version, Kind: ours[resource]}
+}
+
+// setAway also ends the watches, as a server that stops does.
+func (s *apiServer) setAway(away bool) {
+	s.change(func() {
+		s.away = away
+		for _, watches := range s.watches {
+			for _, w := range watches {
+				w.cancel()
+			}
+		}
+	})
 }
 
 func (s *apiServer) index(resource, name string) int {
@@ -123,7 +146,7 @@ func (s *apiServer) remove(resource, name string) {
 func (s *apiServer) announce(resource string, change watch.EventType, o object) {
 	s.version++
 	o.SetResourceVersion(strconv.Itoa(s.version))
-	o.GetObjectKind().SetGroupVersionKind(corev1.SchemeGroupVersion.WithKind(kindOf(resource)))
+	o.GetObjectKind().SetGroupVersionKind(kindOf(resource))
 	ended := func(w *watchStream) bool { return w.ctx.Err() != nil }
 	s.watches[resource] = slices.DeleteFunc(s.watches[resource], ended)
 	for _, w := range s.watches[resource] {
@@ -145,8 +168,9 @@ func (s *apiServer) RoundTrip(r *http.Request) (*http.Response, error) {
 	route := r.URL.Path
 	last := path.Base(r.URL.Path)
 	switch {
-	case last == "trials" || last == "historyrequests":
-		return refuse(apierrors.NewNotFound(schema.GroupResource{}, route)), nil
+	case s.away:
+		s.unanswered = append(s.unanswered, route)
+		return nil, errors.New("the API server is away")
 	case r.URL.Query().Has("watch"):
 		return respond(http.StatusOK, s.watch(r, last)), nil
 	case r.Method == http.MethodGet && last == "pods":
@@ -158,10 +182,10 @@ func (s *apiServer) RoundTrip(r *http.Request) (*http.Response, error) {
 	case strings.HasSuffix(route, "/nodes/"+nodeName+"/status"):
 		err := s.patchNode(body)
 		return respondWith(s.node), err
-	case strings.Contains(route, "/nodemetrics/") && last == "status":
-		return respondWith(new(metav1.Status)), takeStatus(body, &s.report)
-	case strings.Contains(route, "/nodetopologies/") && last == "status":
-		return respondWith(new(metav1.Status)), takeStatus(body, &s.topology)
+	case strings.Contains(route, "/nodemetrics"):
+		return writeNodeObject(s, "nodemetrics", r, body, &s.report)
+	case strings.Contains(route, "/nodetopologies"):
+		return writeNodeObject(s, "nodetopologies", r, body, &s.topology)
 	case strings.Contains(route, api.Group):
 		return respondWith(new(metav1.Status)), nil
 	}
@@ -270,11 +294,23 @@ func (s *apiServer) patchNode(body []byte) error {
 	return nil
 }
 
-func takeStatus[T api.NodeMetricStatus | api.NodeTopologyStatus](body []byte, into *T) error {
+// writeNodeObject creates or patches the NodeMetric or the NodeTopology.
+func writeNodeObject[T api.NodeMetricStatus | api.NodeTopologyStatus](
+	s *apiServer, resource string, r *http.Request, body []byte, status *T,
+) (*http.Response, error) {
+	if _, exists := s.owners[resource]; !exists && r.Method != http.MethodPost {
+		return refuse(apierrors.NewNotFound(schema.GroupResource{Resource: resource}, nodeName)), nil
+	}
+	if path.Base(r.URL.Path) != "status" {
+		var written metav1.PartialObjectMetadata
+		err := json.Unmarshal(body, &written)
+		s.owners[resource] = written.OwnerReferences
+		return respondWith(new(metav1.Status)), err
+	}
 	var operations []struct{ Value T }
 	if err := json.Unmarshal(body, &operations); err != nil {
-		return err
+		return nil, err
 	}
-	*into = operations[0].Value
-	return nil
+	*status = operations[0].Value
+	return respondWith(new(metav1.Status)), nil
 }

@@ -47,8 +47,29 @@ func (n *node) update(p *pod, edit func(*corev1.Pod)) {
 	})
 }
 
+// annotate removes the annotation if the value is empty.
 func (n *node) annotate(p *pod, key, value string) {
-	n.update(p, func(object *corev1.Pod) { object.Annotations[key] = value })
+	n.update(p, func(object *corev1.Pod) {
+		object.Annotations[key] = value
+		if value == "" {
+			delete(object.Annotations, key)
+		}
+	})
+}
+
+// mark sets the class of pods, and gives the agent a moment to act on it.
+func (n *node) mark(class api.Class, pods ...*pod) {
+	for _, p := range pods {
+		n.annotate(p, api.ClassKey, string(class))
+	}
+	n.run(2 * time.Second)
+}
+
+func (n *node) updateNode(edit func(*corev1.Node)) {
+	n.api.change(func() {
+		edit(n.api.node)
+		n.api.put("nodes", n.api.node)
+	})
 }
 
 func (n *node) resize(p *pod, requests, limits string) {
@@ -210,14 +231,18 @@ func (n *node) syncPods() {
 }
 
 func (n *node) weighParents() {
+	n.kernel.write(burstableDir, "cpu.weight", n.burstableWeight())
+	n.kernel.write(bestEffortDir, "cpu.weight", weightOf(0))
+}
+
+func (n *node) burstableWeight() string {
 	var burstable api.Millicores
 	for _, p := range n.pods {
 		if request, _ := p.own(); p.running && p.object.Status.QOSClass == corev1.PodQOSBurstable {
 			burstable += request.CPU
 		}
 	}
-	n.kernel.write(burstableDir, "cpu.weight", weightOf(burstable))
-	n.kernel.write(bestEffortDir, "cpu.weight", weightOf(0))
+	return weightOf(burstable)
 }
 
 func (n *node) terminate(p *pod) {

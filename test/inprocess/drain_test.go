@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/headroom-dev/headroom/api"
+	"github.com/headroom-dev/headroom/internal/plan"
 	"github.com/headroom-dev/headroom/internal/workload"
 )
 
@@ -22,8 +23,12 @@ func TestDrainLetsGoOfAllButTheBorrowers(t *testing.T) {
 				n.Fatalf("it gets %v, under a memory limit of %.0f", borrower.gets, n.kernel.memoryLimit(borrower))
 			}
 		}
+		n.expectFile(others[0].dir, "cpu.weight", "1")
 		n.configure("mode: drain")
 		n.awaitFeature(api.FeatureLending, "the mode is drain; pods left on lent capacity: 1")
+		n.awaitStatus("Draining")
+		n.stop()
+		n.start()
 		n.kill()
 		n.start()
 		n.run(10 * time.Second)
@@ -33,6 +38,11 @@ func TestDrainLetsGoOfAllButTheBorrowers(t *testing.T) {
 		if offered := n.api.offered(); offered != borrower.borrows() {
 			n.Errorf("the node offers %+v", offered)
 		}
+
+		n.configure("mode: observe")
+		n.awaitStatus("Observing")
+		n.expectUse(borrower, 300, 300)
+		n.expectNoRecord(borrower, plan.ActionRelease, `"policy":"Limits"`)
 
 		n.each = func() {}
 		n.delete(borrower)
@@ -49,7 +59,7 @@ func TestDrainEvictsOnlyBorrowers(t *testing.T) {
 		n.runPod(podSpec{name: "borrower", requests: "batch-memory=512Mi", wantsMemory: 512 * mi, priority: 1})
 		n.runPod(podSpec{name: "job", class: api.ClassBatch, wantsMemory: 1024 * mi})
 		n.configure("{mode: drain, eviction: {memory: {thresholdPercent: 10, reliefPercent: 1}}}")
-		n.run(2 * time.Minute)
+		n.runIdle(2 * time.Minute)
 		n.expectEvicted("borrower")
 	})
 }

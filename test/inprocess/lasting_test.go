@@ -35,7 +35,7 @@ func TestAForceDeletedPodStaysLimitedAndCounted(t *testing.T) {
 				})
 				n.delete(p)
 				remove(n, p)
-				if use := n.meanUse(p, 15*time.Second); use > 300 || n.kernel.memoryLimit(p) != float64(640*mi) {
+				if use := n.meanUse(p, 15*time.Second); use != 300 || n.kernel.memoryLimit(p) != float64(640*mi) {
 					n.Errorf("it uses %v, under a memory limit of %.0f", use, n.kernel.memoryLimit(p))
 				}
 				if n.api.report.Pods[p.object.UID].Class != api.ClassBatch {

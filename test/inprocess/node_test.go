@@ -57,6 +57,11 @@ type node struct {
 func simulate(t *testing.T, test func(*node)) {
 	t.Helper()
 	t.Parallel()
+	inBubble(t, test)
+}
+
+func inBubble(t *testing.T, test func(*node)) {
+	t.Helper()
 	synctest.Test(t, func(t *testing.T) {
 		n := &node{T: t, tree: fixture.New(t), api: newAPIServer(), each: func() {}}
 		n.kernel = newKernel(t, n.tree)
@@ -120,17 +125,28 @@ func (n *node) stop() {
 
 // kill stands in for kill -9, which no goroutine can be sent: it undoes what the agent did as it stopped.
 func (n *node) kill() {
-	before := map[string][]byte{}
+	before := n.leftBehind()
+	n.stop()
+	n.putBack(before)
+}
+
+// leftBehind returns the cgroup files and the state folder's JSON files, by their paths in the tree.
+func (n *node) leftBehind() map[string][]byte {
+	files := map[string][]byte{}
 	for _, dir := range []string{"cgroup", "state"} {
 		n.must(filepath.WalkDir(filepath.Join(n.tree.Root, dir), func(path string, entry fs.DirEntry, err error) error {
 			if err == nil && (dir == "cgroup" && entry.Type().IsRegular() || filepath.Ext(path) == ".json") {
-				before[path], err = os.ReadFile(path)
+				files[strings.TrimPrefix(path, n.tree.Root)], err = os.ReadFile(path)
 			}
 			return err
 		}))
 	}
-	n.stop()
-	for path, data := range before {
+	return files
+}
+
+func (n *node) putBack(files map[string][]byte) {
+	for name, data := range files {
+		path := filepath.Join(n.tree.Root, name)
 		if now, _ := os.ReadFile(path); !slices.Equal(now, data) {
 			n.must(os.WriteFile(path, data, 0o600))
 		}
@@ -151,6 +167,13 @@ func (n *node) uninstall() {
 func (n *node) run(d time.Duration) {
 	for end := time.Now().Add(d); time.Now().Before(end); {
 		n.step(tick)
+	}
+}
+
+// runIdle is a cheaper run, for a node with no busy batch pod. The agent reads that only once a second.
+func (n *node) runIdle(d time.Duration) {
+	for range d / time.Second {
+		n.step(time.Second)
 	}
 }
 
@@ -253,5 +276,14 @@ func (n *node) lendGenerously(moreConfig string) {
 	n.Helper()
 	n.configure("lending: {newPodAge: 0s}\n" + moreConfig)
 	n.start()
-	n.await("an offer", 3*time.Minute, func() bool { return n.api.offered().Memory > 0 })
+	n.awaitOffer()
+}
+
+func (n *node) awaitOffer() {
+	n.Helper()
+	for end := time.Now().Add(3 * time.Minute); n.api.offered().Memory == 0; n.step(time.Second) {
+		if time.Now().After(end) {
+			n.Fatalf("the node offers nothing: %+v", n.feature(api.FeatureLending))
+		}
+	}
 }

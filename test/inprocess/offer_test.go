@@ -7,7 +7,10 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
 
+	"github.com/headroom-dev/headroom/api"
+	"github.com/headroom-dev/headroom/internal/plan"
 	"github.com/headroom-dev/headroom/internal/workload"
 )
 
@@ -158,7 +161,7 @@ func TestAPodThatWillRestartKeepsItsRequestOnTheNode(t *testing.T) {
 func TestAFallWaitsForThePodsThatAreBeingBound(t *testing.T) {
 	simulate(t, func(n *node) {
 		n.start()
-		n.await("an offer", 3*time.Minute, func() bool { return n.api.offered().CPU > 0 })
+		n.awaitOffer()
 		n.run(5 * time.Second)
 		n.create(podSpec{name: "service", requests: "cpu=3700m"})
 		for i := range 14 {
@@ -173,7 +176,7 @@ func TestAFallWaitsForThePodsThatAreBeingBound(t *testing.T) {
 func TestAFallDoesNotWaitForEver(t *testing.T) {
 	simulate(t, func(n *node) {
 		n.start()
-		n.await("an offer", 3*time.Minute, func() bool { return n.api.offered().CPU > 0 })
+		n.awaitOffer()
 		n.create(podSpec{name: "service", requests: "cpu=3700m"})
 		for i := range 12 {
 			n.create(podSpec{name: fmt.Sprint("job", i), limits: "batch-cpu=20"})
@@ -227,5 +230,40 @@ func TestANodeThatIsMadeAgainInADrainGetsItsBorrowersRequests(t *testing.T) {
 			n.api.put("nodes", n.api.node)
 		})
 		n.await("its request", time.Second, func() bool { return n.api.offered() == p.borrows() })
+	})
+}
+
+func TestFallingCapacityOnlyStopsAdmission(t *testing.T) {
+	simulate(t, func(n *node) {
+		n.lendGenerously("")
+		bound := n.runPod(job("bound"))
+		n.awaitClass(bound, api.ClassBatch)
+		asRequested := func() bool { return n.api.offered() == bound.borrows() }
+
+		n.configure("lending: {cpu: {rule: request, thresholdPercent: 1}, memory: {thresholdPercent: 1}}")
+		n.await("the fall", 5*time.Second, asRequested)
+		late := n.create(job("late"))
+		n.updateNode(func(object *corev1.Node) {
+			object.Status.Capacity[api.BatchCPU] = resource.Quantity{}
+			object.Status.Allocatable[api.BatchCPU] = resource.Quantity{}
+		})
+		n.await("the repair of the Node", 5*time.Second, asRequested)
+
+		n.configure("lending: {enabled: false}")
+		n.stopKubelet()
+		n.startKubelet()
+		n.run(5 * time.Second)
+		n.expectUndisturbed(bound)
+		n.expectWaiting([]*pod{late})
+		n.await("the same offer", 0, asRequested)
+
+		n.delete(bound)
+		n.await("the resources' removal", time.Minute, func() bool {
+			_, cpu := n.api.node.Status.Capacity[api.BatchCPU]
+			_, memory := n.api.node.Status.Capacity[api.BatchMemory]
+			return !cpu && !memory
+		})
+		n.expectRecord(nil, plan.ActionAdvertise, api.BatchCPU)
+		n.expectNoRecord(nil, plan.ActionEvict, "")
 	})
 }

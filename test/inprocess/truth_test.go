@@ -37,7 +37,8 @@ func TestObserveModeClaimsNothingThatItDoesNotDo(t *testing.T) {
 		n.configure("mode: observe\nlending: {newPodAge: 0s}")
 		n.start()
 		n.runPod(podSpec{name: "service", class: api.ClassLatency, limits: "cpu=200m"})
-		n.await("a sum", 3*time.Minute, func() bool { return n.api.report.Lending != nil })
+		n.runIdle(time.Minute)
+		n.await("a sum", 2*time.Minute, func() bool { return n.api.report.Lending != nil })
 		n.awaitFeature(api.FeatureLending, "if enforced: the node lends")
 		sum := n.api.report.Lending.Memory
 		if sum.Lendable.IsZero() || !sum.Offered.IsZero() || n.api.offered().Memory > 0 {

@@ -28,13 +28,12 @@ func (s *apiServer) watch(r *http.Request, resource string) *watchStream {
 	for _, o := range s.objects[resource] {
 		w.send(watch.Added, o)
 	}
-	w.send(watch.Bookmark, &metav1.PartialObjectMetadata{
-		TypeMeta: metav1.TypeMeta{APIVersion: "v1", Kind: kindOf(resource)},
-		ObjectMeta: metav1.ObjectMeta{
-			ResourceVersion: strconv.Itoa(s.version),
-			Annotations:     map[string]string{metav1.InitialEventsAnnotationKey: "true"},
-		},
-	})
+	end := &metav1.PartialObjectMetadata{ObjectMeta: metav1.ObjectMeta{
+		ResourceVersion: strconv.Itoa(s.version),
+		Annotations:     map[string]string{metav1.InitialEventsAnnotationKey: "true"},
+	}}
+	end.SetGroupVersionKind(kindOf(resource))
+	w.send(watch.Bookmark, end)
 	s.watches[resource] = append(s.watches[resource], w)
 	return w
 }
