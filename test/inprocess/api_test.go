@@ -51,9 +51,8 @@ type apiServer struct {
 	topology api.NodeTopologyStatus
 	// owners has an entry for the NodeMetric and the NodeTopology, by resource, while each exists.
 	owners map[string][]metav1.OwnerReference
-	// away fails every request, and unanswered has their paths.
-	away       bool
-	unanswered []string
+	// away fails every request.
+	away bool
 
 	// admit may deny an eviction, and onEviction hears of each that is made.
 	admit      func(*corev1.Pod) *apierrors.StatusError
@@ -105,8 +104,7 @@ func kindOf(resource string) schema.GroupVersionKind {
 	if kind, found := core[resource]; found {
 		return corev1.SchemeGroupVersion.WithKind(kind)
 	}
-	ours := map[string]string{"trials": "Trial", "historyrequests": "HistoryRequest"}
-	return schema.GroupVersionKind{Group: api.Group, Version: api.Version, Kind: ours[resource]}
+	return kindOfRequest(resource)
 }
 
 // setAway also ends the watches, as a server that stops does.
@@ -169,7 +167,6 @@ func (s *apiServer) RoundTrip(r *http.Request) (*http.Response, error) {
 	last := path.Base(r.URL.Path)
 	switch {
 	case s.away:
-		s.unanswered = append(s.unanswered, route)
 		return nil, errors.New("the API server is away")
 	case r.URL.Query().Has("watch"):
 		return respond(http.StatusOK, s.watch(r, last)), nil

@@ -78,12 +78,14 @@ func TestNamespaceDefaultAndEvents(t *testing.T) {
 
 func TestClassesCanBeKeptToNamespaces(t *testing.T) {
 	simulate(t, func(n *node) {
+		u := n.addUser()
 		n.configure(`classes: {latency: {namespaces: ["prod-*"]}}`)
 		n.start()
 		p := n.runPod(burstingService())
 		n.expectEvent(p.name, "InvalidAnnotation",
 			"the namespace default is not in the configuration's classes.latency.namespaces; the pod's class is none")
 		n.awaitClass(p, api.ClassNone)
+		u.says("headroom top pods service", "service none")
 		n.expectKubeletValues(p)
 
 		n.reconfigure(`classes: {latency: {namespaces: ["prod-*", "def*"]}}`)

@@ -11,6 +11,7 @@ import (
 
 func TestDrainLetsGoOfAllButTheBorrowers(t *testing.T) {
 	simulate(t, func(n *node) {
+		u := n.addUser()
 		n.lendGenerously("")
 		borrower := n.runPod(podSpec{name: "borrower", limits: "batch-cpu=300 batch-memory=640Mi", wantsCPU: 1000})
 		others := []*pod{
@@ -26,7 +27,7 @@ func TestDrainLetsGoOfAllButTheBorrowers(t *testing.T) {
 		n.expectFile(others[0].dir, "cpu.weight", "1")
 		n.configure("mode: drain")
 		n.awaitFeature(api.FeatureLending, "the mode is drain; pods left on lent capacity: 1")
-		n.awaitStatus("Draining")
+		u.says("headroom status node", "node Draining", "pods left on lent capacity: 1")
 		n.stop()
 		n.start()
 		n.kill()
@@ -39,8 +40,8 @@ func TestDrainLetsGoOfAllButTheBorrowers(t *testing.T) {
 			n.Errorf("the node offers %+v", offered)
 		}
 
-		n.configure("mode: observe")
-		n.awaitStatus("Observing")
+		n.reconfigure("mode: observe")
+		u.says("headroom status node", "node Observing")
 		n.expectUse(borrower, 300, 300)
 		n.expectNoRecord(borrower, plan.ActionRelease, `"policy":"Limits"`)
 

@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"math"
 	"os"
-	"path"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -29,6 +28,7 @@ const looseAtMost = 2 * time.Second
 type loadedNode struct {
 	*node
 	shapes
+	user              *user
 	service, unmarked *pod
 	// boundedAt is when each batch pod last was limited, or had no agent to limit it.
 	boundedAt map[*pod]time.Time
@@ -37,7 +37,7 @@ type loadedNode struct {
 // loadNode starts no agent.
 func loadNode(n *node) *loadedNode {
 	n.configure(fixedBudget(api.MethodQuota))
-	l := &loadedNode{node: n, boundedAt: map[*pod]time.Time{}}
+	l := &loadedNode{node: n, user: n.addUser(), boundedAt: map[*pod]time.Time{}}
 	l.service = n.create(podSpec{name: "service", class: api.ClassExclusive, limits: "cpu=1 memory=256Mi"})
 	l.unmarked = n.create(podSpec{name: "unmarked"})
 	l.shapes = n.runShapes()
@@ -161,9 +161,7 @@ func apiAway(l *loadedNode) {
 	l.api.setAway(true)
 	l.unmarked.wantsMemory = 7100 * mi
 	l.run(10 * time.Second)
-	if !slices.ContainsFunc(l.api.unanswered, func(route string) bool { return path.Base(route) == "eviction" }) {
-		l.Error("no eviction has been tried")
-	}
+	l.expectIn(l.user.series(), `headroom_feature_state\{feature="Eviction",state="Failing"\} 1`)
 	l.unmarked.wantsMemory = 0
 	l.run(10 * time.Second)
 

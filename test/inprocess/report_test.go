@@ -96,3 +96,16 @@ func TestHugePagesAreNotUse(t *testing.T) {
 		n.expectUndisturbed(p)
 	})
 }
+
+func TestExplainGivesTheStateOfTailLatency(t *testing.T) {
+	simulate(t, func(n *node) {
+		u := n.addUser()
+		n.start()
+		n.runPod(burstingService())
+		f := n.feature(api.FeatureTailLatency)
+		if f.Reason == "" {
+			n.Fatalf("it is reported as %+v", f)
+		}
+		u.says("headroom explain pod service", "TailLatency is "+string(f.State)+": "+f.Reason)
+	})
+}
