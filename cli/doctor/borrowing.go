@@ -3,12 +3,15 @@ package doctor
 import (
 	"context"
 	"fmt"
+	"path"
 	"slices"
 
 	autoscalingv2 "k8s.io/api/autoscaling/v2"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/headroom-dev/headroom/api"
 	"github.com/headroom-dev/headroom/cli/remote"
@@ -137,19 +140,19 @@ func (b borrowing) podAutoscalers(ctx context.Context) []Check {
 		return m.Resource != nil && m.Resource.Target.AverageUtilization != nil ||
 			m.ContainerResource != nil && m.ContainerResource.Target.AverageUtilization != nil
 	}
-	batchPods := metav1.ListOptions{LabelSelector: api.ClassKey + "=" + string(api.ClassBatch)}
+	candidates := slices.DeleteFunc(scalers.Items, func(s autoscalingv2.HorizontalPodAutoscaler) bool {
+		return !slices.Contains(b.labelled, s.Namespace) || !slices.ContainsFunc(s.Spec.Metrics, byUtilization)
+	})
+	if len(candidates) == 0 {
+		return nil
+	}
+	workloads, err := b.borrowingWorkloads(ctx)
+	if err != nil {
+		return unread("HPAs", err)
+	}
 	var names []string
-	for _, scaler := range scalers.Items {
-		if !slices.Contains(b.labelled, scaler.Namespace) || !slices.ContainsFunc(scaler.Spec.Metrics, byUtilization) {
-			continue
-		}
-		pods, err := b.cluster.CoreV1().Pods(scaler.Namespace).List(ctx, batchPods)
-		if err != nil {
-			return unread("HPAs", err)
-		}
-		target := workload.Name(scaler.Spec.ScaleTargetRef.Kind + "/" + scaler.Spec.ScaleTargetRef.Name)
-		borrows := func(pod corev1.Pod) bool { return workload.NameOf(&pod) == target && isBorrower(&pod) }
-		if slices.ContainsFunc(pods.Items, borrows) {
+	for _, scaler := range candidates {
+		if target := scaler.Spec.ScaleTargetRef; workloads.Has(path.Join(scaler.Namespace, target.Kind, target.Name)) {
 			names = append(names, scaler.Namespace+"/"+scaler.Name)
 		}
 	}
@@ -160,6 +163,18 @@ func (b borrowing) podAutoscalers(ctx context.Context) []Check {
 		Found:  "these cannot scale pods that borrow",
 		Fix:    "use averageValue, or remove their pods' label " + api.BorrowKey,
 	})
+}
+
+// borrowingWorkloads names each workload that has a borrower, as NAMESPACE/KIND/NAME.
+func (b borrowing) borrowingWorkloads(ctx context.Context) (sets.Set[string], error) {
+	workloads := sets.New[string]()
+	batchPods := metav1.ListOptions{LabelSelector: api.ClassKey + "=" + string(api.ClassBatch)}
+	err := each(ctx, b.cluster.CoreV1().Pods("").List, batchPods, func(object runtime.Object) {
+		if pod, ok := object.(*corev1.Pod); ok && borrow.IsBorrower(pod) {
+			workloads.Insert(path.Join(pod.Namespace, string(workload.NameOf(pod))))
+		}
+	})
+	return workloads, err
 }
 
 func (b borrowing) fallback(ctx context.Context) []Check {

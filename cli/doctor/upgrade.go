@@ -88,7 +88,7 @@ func (p upgradePreview) add(object runtime.Object) {
 	switch o := object.(type) {
 	case *corev1.Pod:
 		// A pod does not show whether its manifest or the policy converted it, but only the policy needs a label.
-		if namespace := p.namespaces[o.Namespace]; namespace != nil && isBorrower(o) {
+		if namespace := p.namespaces[o.Namespace]; namespace != nil && borrow.IsBorrower(o) {
 			byPolicy := borrow.Converted(o) && borrow.Labelled(o, namespace)
 			p.note(changeFor(o, namespace, byPolicy), o.Namespace, string(workload.NameOf(o)))
 		}
@@ -114,7 +114,7 @@ func (p upgradePreview) addTemplate(template corev1.PodTemplateSpec, namespaceNa
 	namespace := p.namespaces[namespaceName]
 	switch {
 	case namespace == nil:
-	case isBorrower(pod):
+	case borrow.IsBorrower(pod):
 		p.note(changeFor(pod, namespace, false), namespaceName, name)
 	case p.installed && borrow.Labelled(pod, namespace) && borrow.WhyNot(pod, namespace) == "":
 		p.note(changeFor(pod, namespace, true), namespaceName, name)
@@ -127,10 +127,6 @@ func (p upgradePreview) note(c change, namespace, name string) {
 		p.workloads[c] = append(p.workloads[c], name)
 	}
 	p.judged.Insert(name)
-}
-
-func isBorrower(pod *corev1.Pod) bool {
-	return borrow.Converted(pod) || borrow.Amount(pod) != workload.Amount{}
 }
 
 // changeFor is zero if nothing changes. The policy leaves a pod on ordinary capacity, but a manifest that requests lent

@@ -50,6 +50,9 @@ func Converted(pod metav1.Object) bool {
 	return found
 }
 
+// IsBorrower reports whether a pod requests lent resources, or was converted with no request to move.
+func IsBorrower(pod *corev1.Pod) bool { return Converted(pod) || Amount(pod) != workload.Amount{} }
+
 // UnschedulableSince returns when a scheduler first refused a pod that still has no node.
 func UnschedulableSince(pod *corev1.Pod) (since time.Time, waits bool) {
 	for _, c := range pod.Status.Conditions {

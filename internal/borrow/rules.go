@@ -9,6 +9,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/headroom-dev/headroom/api"
+	"github.com/headroom-dev/headroom/internal/koordinator"
 	"github.com/headroom-dev/headroom/internal/workload"
 )
 
@@ -84,10 +85,7 @@ func WhyNot(pod *corev1.Pod, namespace metav1.Object) string {
 
 // WhyNotGuarded says why the guard, with its default values, would refuse a pod once it was converted.
 func WhyNotGuarded(pod *corev1.Pod) string {
-	guarded := []string{
-		api.LimitsKey, api.EvictionKey, api.MemoryQoSKey,
-		"koordinator.sh/eviction-policy", "koordinator.sh/memoryQOS", "alibabacloud.com/memoryQOS",
-	}
+	guarded := append(koordinator.EvictionAndMemoryKeys(), api.LimitsKey, api.EvictionKey, api.MemoryQoSKey)
 	isSet := func(key string) bool { return metav1.HasAnnotation(pod.ObjectMeta, key) }
 	switch {
 	case namesOtherClass(pod):
@@ -122,9 +120,8 @@ func CountsEvictionAsSuccess(job *batchv1.JobSpec) bool {
 }
 
 func namesOtherClass(pod *corev1.Pod) bool {
-	batchClasses := map[string]string{
-		api.ClassKey: string(api.ClassBatch), "koordinator.sh/qosClass": "BE", "alibabacloud.com/qosClass": "BE",
-	}
+	batchClasses := koordinator.BatchClasses()
+	batchClasses[api.ClassKey] = string(api.ClassBatch)
 	for key, batch := range batchClasses {
 		for _, source := range []map[string]string{pod.Annotations, pod.Labels} {
 			if class, found := source[key]; found && !strings.EqualFold(strings.TrimSpace(class), batch) {

@@ -22,7 +22,21 @@ import (
 const (
 	maxAnnotationBytes = 16 << 10
 	qosClassLabel      = "koordinator.sh/qosClass"
+	ackQoSClassKey     = "alibabacloud.com/qosClass"
+	evictionPolicyKey  = "koordinator.sh/eviction-policy"
+	memoryQoSKey       = "koordinator.sh/memoryQOS"
+	ackMemoryQoSKey    = "alibabacloud.com/memoryQOS"
 )
+
+// BatchClasses maps each key that names a class to its name for batch work.
+func BatchClasses() map[string]string {
+	return map[string]string{qosClassLabel: "BE", ackQoSClassKey: "BE"}
+}
+
+// EvictionAndMemoryKeys lists the annotations that stand for api.EvictionKey or api.MemoryQoSKey.
+func EvictionAndMemoryKeys() []string {
+	return []string{evictionPolicyKey, memoryQoSKey, ackMemoryQoSKey}
+}
 
 // Translate returns a pod's metadata with Headroom's equivalents of Koordinator's keys added. Headroom keys that the
 // pod already has win. The result is usable even with an error, which is meant for the pod's owner.
@@ -43,7 +57,7 @@ func NeverMove(pod *corev1.Pod) bool {
 }
 
 func qosClass(pod *corev1.Pod) string {
-	return cmp.Or(pod.Labels[qosClassLabel], pod.Annotations["alibabacloud.com/qosClass"])
+	return cmp.Or(pod.Labels[qosClassLabel], pod.Annotations[ackQoSClassKey])
 }
 
 type translation struct {
@@ -162,7 +176,7 @@ type memoryQoS struct {
 }
 
 func (t *translation) memory() {
-	m := read[memoryQoS](t, api.MemoryQoSKey, "koordinator.sh/memoryQOS", "alibabacloud.com/memoryQOS")
+	m := read[memoryQoS](t, api.MemoryQoSKey, memoryQoSKey, ackMemoryQoSKey)
 	switch {
 	case m == nil:
 	case m.Policy == "none":
@@ -224,7 +238,7 @@ func (t *translation) cpusetScheduler() bool {
 // eviction turns eviction off unless the pod allows both of Koordinator's evictors for batch pods, since Headroom has
 // only one switch. As in Koordinator, a list that cannot be parsed allows none.
 func (t *translation) eviction() {
-	if text, has := t.pod.Annotations["koordinator.sh/eviction-policy"]; has {
+	if text, has := t.pod.Annotations[evictionPolicyKey]; has {
 		var allowed []string
 		readable := len(text) <= maxAnnotationBytes && json.Unmarshal([]byte(text), &allowed) == nil
 		if !readable || !slices.Contains(allowed, "BECPUEvict") || !slices.Contains(allowed, "BEMemoryEvict") {
