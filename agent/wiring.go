@@ -6,6 +6,7 @@ import (
 	"net"
 	"net/http"
 	"sync"
+	"time"
 
 	"github.com/headroom-dev/headroom/agent/actions"
 	"github.com/headroom-dev/headroom/agent/cluster"
@@ -25,9 +26,12 @@ import (
 	"github.com/headroom-dev/headroom/gpu"
 	"github.com/headroom-dev/headroom/internal/cgroup"
 	"github.com/headroom-dev/headroom/internal/decisions"
+	"github.com/headroom-dev/headroom/internal/plan"
 	"github.com/headroom-dev/headroom/internal/threads"
 	"github.com/headroom-dev/headroom/internal/traffic"
+	"github.com/headroom-dev/headroom/internal/workload"
 	"github.com/headroom-dev/headroom/metrics/health"
+	"github.com/headroom-dev/headroom/qos"
 	"github.com/headroom-dev/headroom/qos/pinning"
 	"github.com/headroom-dev/headroom/resctrl"
 )
@@ -137,7 +141,29 @@ func (a *agent) serve(
 	return err
 }
 
+// releaseMemoryHigh frees the pods that a killed agent has left throttled. The kernel never kills at memory.high, so
+// they would hang for as long as each new agent crashes before its first tick. A failure is awaitNode's to report.
+func (a *agent) releaseMemoryHigh() {
+	if notFound, err := a.lockCgroups(); notFound != nil || err != nil {
+		return
+	}
+	// It is the part of that agent's final plan that needs no pods.
+	release := plan.Plan{Time: time.Now(), Shutdown: true}
+	release.KubeletValue = func(_ workload.CgroupPath, knob plan.Knob) (plan.Value, bool) {
+		return plan.MemoryHigh(plan.Unlimited), knob == plan.KnobMemoryHigh
+	}
+	for _, info := range qos.Policies() {
+		if info.Name != api.FeatureMemoryThrottle {
+			release.NotRunThisTick = append(release.NotRunThisTick, info.Name)
+		}
+	}
+	records, _ := a.cgroups.reconciler.Apply(release)
+	a.recorder.Add(records...)
+}
+
 func (a *agent) startEdges(edges *workers) {
+	// This comes first, since whatever crashed the last agent may be in what the edges read.
+	a.releaseMemoryHigh()
 	edges.start(a.cluster.Run)
 	edges.start(kube.Confiner{Client: a.client, Namespace: a.Namespace, Log: a.Log}.Run)
 	edges.start(func(ctx context.Context) { a.config.Run(ctx, a.client, a.cluster.IsBehind) })

@@ -7,9 +7,9 @@ func TestOverridesAskOnlyForLess(t *testing.T) {
 	generous.CPU.Burst.KernelBurst = true
 	generous.CPU.Pinning.Threads = ThreadsSpread
 	generous.CPU.Pinning.WholeL3 = true
+	generous.CPU.Pinning.BindMemory = true
 	strict := DefaultSettings()
 	strict.CPU.Pinning.SingleNUMANode = true
-	strict.CPU.Pinning.BindMemory = false
 	strict.Memory.QoS.LowPercent = 50
 	for _, c := range []struct{ key, more, less string }{
 		{CPUBurstKey, "ceilingPercent: 1000", "ceilingPercent: 200"},

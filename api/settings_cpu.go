@@ -82,7 +82,7 @@ func defaultCPU() CPUSettings {
 			StartCredit:    30 * time.Second,
 			BusyPercent:    80,
 		},
-		Pinning: CPUPinningSettings{Enabled: true, Threads: ThreadsPack, BindMemory: true},
+		Pinning: CPUPinningSettings{Enabled: true, Threads: ThreadsPack},
 	}
 }
 

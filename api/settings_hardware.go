@@ -22,9 +22,11 @@ const (
 type CPUPinningSettings struct {
 	Enabled bool
 	// ReservedCPUs is a list such as "0-1,32-33".
-	ReservedCPUs                        string
-	Threads                             Threads
-	WholeL3, SingleNUMANode, BindMemory bool
+	ReservedCPUs            string
+	Threads                 Threads
+	WholeL3, SingleNUMANode bool
+	// BindMemory is off by default, since only a running agent lifts a binding before its NUMA node fills.
+	BindMemory bool
 }
 
 // TopologySettings is the topology block.

@@ -22,6 +22,7 @@ import (
 func pinScene(t *testing.T) (*scene, map[string][]int) {
 	t.Helper()
 	s := newScene(t)
+	s.settings.CPU.Pinning.BindMemory = true
 	gpuNodes := map[string][]int{}
 	s.Topology = topology.Topology{}
 	for node := range 2 {

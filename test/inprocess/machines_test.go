@@ -68,9 +68,12 @@ func (n *node) showNUMA(free ...api.Bytes) {
 	}
 }
 
+const bindMemory = "cpu: {pinning: {bindMemory: true}}"
+
 func TestMemoryIsUnboundBeforeItsNUMANodeFills(t *testing.T) {
 	simulate(t, func(n *node) {
 		n.showNUMA(4000*mi, 4000*mi)
+		n.configure(bindMemory)
 		n.start()
 		p := n.runPod(podSpec{
 			name: "service", class: api.ClassPinned, limits: "cpu=1 memory=2000Mi", wantsMemory: 500 * mi,
@@ -104,6 +107,7 @@ func TestNoBindingThatCannotHoldThePod(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			simulate(t, func(n *node) {
 				n.showNUMA(4000*mi, 4000*mi)
+				n.configure(bindMemory)
 				for name, text := range c.files {
 					n.tree.Write(name, text)
 				}

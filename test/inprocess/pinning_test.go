@@ -100,7 +100,7 @@ func TestPinningARunningPodAndLettingItGo(t *testing.T) {
 func TestExclusivePodHasANUMANodeToItself(t *testing.T) {
 	simulate(t, func(n *node) {
 		n.showTwoSockets()
-		n.configure("cpu: {pinning: {reservedCPUs: 0, wholeL3: true}}")
+		n.configure("cpu: {pinning: {reservedCPUs: 0, wholeL3: true, bindMemory: true}}")
 		n.start()
 		s := n.runShapes()
 		n.mark(api.ClassBatch, s.bestEffort)
@@ -123,7 +123,7 @@ func TestExclusivePodHasANUMANodeToItself(t *testing.T) {
 		n.mark("", greedy)
 
 		// Chosen afresh, it would now be on the first node.
-		n.reconfigure("")
+		n.reconfigure(bindMemory)
 		n.kill()
 		n.start()
 		n.awaitTopology("the split", func(t api.NodeTopologyStatus) bool {
