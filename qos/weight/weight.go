@@ -109,7 +109,8 @@ func burstableWeight(in *policy.Input) plan.Value {
 	return weight
 }
 
-// onlyBorrowsCPU reports whether a pod was promised CPU that the kubelet's weights leave out.
+// onlyBorrowsCPU reports whether a pod was promised CPU that the kubelet's weights leave out. Its weight may then
+// exceed its request. The chart's borrow-status.yaml keeps Kubernetes from counting that weight as a request.
 func onlyBorrowsCPU(pod *metrics.PodSample) bool {
 	return pod.Borrowed.CPU > 0 && pod.Request == pod.Overhead.CPU
 }

@@ -11,6 +11,7 @@ import (
 
 	admissionv1 "k8s.io/api/admission/v1"
 	corev1 "k8s.io/api/core/v1"
+	resourcehelper "k8s.io/component-helpers/resource"
 )
 
 // awaitAdmitted waits until a pod comes out as expected: a summary, or a refusal, that contains a text.
@@ -129,6 +130,89 @@ func whatIsAdmittedWithoutTheLabelIsAdmittedWithIt(e *env) {
 		}})
 	}
 	e.sideBySide(cases...)
+}
+
+func aBarePodRunsWhenItsBudgetIsSpent(e *env) {
+	const (
+		budget = `{apiVersion: v1, kind: ResourceQuota, metadata: {name: budget}, spec: {hard: {%s}, scopeSelector:
+			{matchExpressions: [{scopeName: PriorityClass, operator: In, values: [headroom-borrower]}]}}}`
+		ofAJob   = `ownerReferences: [{apiVersion: batch/v1, kind: Job, name: job, uid: "1", controller: true}]`
+		ordinary = "not borrowing: the ResourceQuota budget would refuse it"
+	)
+	container := func(name, limits string) string {
+		return fmt.Sprintf("{name: %s, image: x, resources: {limits: {%s}}}", name, limits)
+	}
+	limited := func(limits string) string { return "containers: [" + container("main", limits) + "]" }
+	withInit := func(fields, limits string) string {
+		first := strings.Replace(container("init", limits), "image", fields+"image", 1)
+		return "initContainers: [" + first + "], " + limited("cpu: 200m")
+	}
+	const sidecar = "restartPolicy: Always, "
+	var cases []testCase
+	for i, c := range []struct {
+		hard, spender string
+		fits, exceeds []string
+	}{
+		{"pods: 1", "cpu: 1", nil, []string{limited("cpu: 1")}},
+		{"count/pods: 2, requests.cpu: 1", "cpu: 1", []string{limited("cpu: 2")}, nil},
+		{
+			"limits.cpu: 300m", "cpu: 100m",
+			[]string{limited("cpu: 200m"), withInit("", "cpu: 200m")},
+			[]string{limited("cpu: 201m"), withInit("", "cpu: 201m"), withInit(sidecar, "cpu: 1m")},
+		},
+		{
+			"limits.memory: 2Ti", "memory: 1Ti",
+			[]string{limited("memory: 1Ti")}, []string{limited("memory: 1099511627777")},
+		},
+		{
+			"requests.example.com/gpu: 1", "example.com/gpu: 1",
+			[]string{limited("cpu: 1")}, []string{limited("example.com/gpu: 1")},
+		},
+	} {
+		namespace := fmt.Sprint("budget-", i)
+		cases = append(cases, testCase{namespace, func(e *env) {
+			e.team(namespace, borrowLabel, fmt.Sprintf(budget, c.hard))
+			spender := conversionCase{spec: limited(c.spender), want: borrower}
+			e.awaitAdmitted(namespace, spender)
+			e.apply(namespace, strings.Replace(spender.manifest(), "name: pod", "name: spender", 1))
+			for _, spec := range c.exceeds {
+				e.awaitAdmitted(namespace, conversionCase{spec: spec, want: ordinary})
+				e.awaitAdmitted(namespace, conversionCase{metadata: ofAJob, spec: spec, want: "exceeded quota: budget"})
+			}
+			for _, spec := range c.fits {
+				e.awaitAdmitted(namespace, conversionCase{spec: spec, want: borrower})
+			}
+		}})
+	}
+	e.sideBySide(cases...)
+}
+
+// The kubelet reports a pod's CPU weight as its request, and the agent raises a borrower's weight for a deadline.
+func aBorrowersWeightIsNoRequest(e *env) {
+	e.team("weighted", allowedLabel)
+	const reported = `--patch={"status":{"allocatedResources":{%s},"resources":{"requests":{"cpu":"233m"}}}}`
+	for name, c := range map[string]struct {
+		pod       conversionCase
+		allocated string
+		want      int64
+	}{
+		"converted":    {conversionCase{metadata: borrowLabel, spec: oneContainer}, `"cpu":"0"`, 0},
+		"hand-written": {conversionCase{spec: "priorityClassName: headroom-borrower, " + byHand}, `"memory":"0"`, 0},
+		"ordinary":     {conversionCase{spec: `containers: [{name: main, image: x}]`}, `"cpu":"0"`, 233},
+	} {
+		e.apply("weighted", strings.Replace(c.pod.manifest(), "name: pod", "name: "+name, 1))
+		stored := e.kubectl("patch", "pod", name, "--namespace=weighted", "--subresource=status", "--output=json",
+			fmt.Sprintf(reported, c.allocated))
+		var pod corev1.Pod
+		e.must(json.Unmarshal([]byte(stored), &pod))
+		// This is what a scheduler counts, and a kubelet as it admits the other pods.
+		counted := resourcehelper.PodRequests(&pod, resourcehelper.PodResourcesOptions{
+			UseStatusResources: true, InPlacePodLevelResourcesVerticalScalingEnabled: true,
+		})
+		if counted.Cpu().MilliValue() != c.want {
+			e.Errorf("the %s pod counts as %v of CPU, not %dm", name, counted.Cpu(), c.want)
+		}
+	}
 }
 
 func aPodCanBeAppliedAgain(e *env) {

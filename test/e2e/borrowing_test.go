@@ -34,6 +34,8 @@ func TestBorrowing(t *testing.T) {
 			testCase{"what a borrower's end means", whatABorrowersEndMeans},
 			testCase{"a namespace must allow borrowing", aNamespaceMustAllowBorrowing},
 			testCase{"no pod is refused for the label", whatIsAdmittedWithoutTheLabelIsAdmittedWithIt},
+			testCase{"a bare pod runs when its budget is spent", aBarePodRunsWhenItsBudgetIsSpent},
+			testCase{"a borrower's weight is no request", aBorrowersWeightIsNoRequest},
 			testCase{"a pod can be applied again", aPodCanBeAppliedAgain},
 			testCase{"a webhook's defaults are borrowed", aWebhooksDefaultsAreBorrowed},
 			testCase{"a pod's own label decides", aPodsOwnLabelDecides},

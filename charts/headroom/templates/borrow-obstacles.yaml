@@ -49,7 +49,7 @@ params.spec.limits.exists(item, item.type in ["Container", "Pod"] && (
 {{- /*
 A quota with a scope may count a borrower and not the pod as it was written: because a pod with no limits becomes
 BestEffort, or by its PriorityClass. The second kind is a budget, for which a team waits. It is an obstacle only if it
-allows no pod at all, or counts limits that the pod does not state.
+allows no pod at all, counts limits that the pod does not state, or is spent and the pod has no controller to try again.
 */}}
 {{- define "headroom.borrow.quotaRefuses" }}
 [object.spec.?initContainers.orValue([]) + object.spec.containers].exists(containers,
@@ -67,7 +67,31 @@ allows no pod at all, or counts limits that the pod does not state.
     (scopes.exists(scope, scope.scopeName == "BestEffort") ||
      ["pods", "count/pods"].exists(name, params.spec.?hard[?name].orValue("") == "0") ||
      ["cpu", "memory"].exists(name, params.spec.?hard[?("limits." + name)].hasValue() &&
-       containers.exists(container, !container.?resources.?limits[?name].hasValue())))))
+       containers.exists(container, !container.?resources.?limits[?name].hasValue())) ||
+     !object.metadata.?ownerReferences.orValue([]).exists(owner, owner.?controller.orValue(false)) &&
+       {{- include "headroom.borrow.exceedsQuota" . | trim | nindent 7 }})))
+{{- end }}
+
+{{- /*
+The quota in params has no room for these containers, once their requests of CPU and memory have become 0. An init
+container counts beside every sidecar, even a later one. The factor covers rounding. A quota whose use is not known
+yet refuses every pod.
+*/}}
+{{- define "headroom.borrow.exceedsQuota" }}
+params.spec.?hard.orValue({}).exists(key, hard, !params.?status.?used[?key].hasValue() ||
+  [key.replace("limits.", "").replace("requests.", "")].exists(name,
+    [containers.map(container, quantity(
+      key.startsWith("limits.") ? container.?resources.?limits[?name].orValue("0") :
+      name in ["cpu", "memory"] ? "0" : container.?resources.?requests[?name].orValue("0")).asApproximateFloat())
+    ].exists(amounts,
+      [size(containers) - size(object.spec.containers)].exists(initCount,
+        [name in ["pods", "count/pods"] ? 1.0 :
+          quantity(object.spec.?overhead[?name].orValue("0")).asApproximateFloat() +
+          ([0.0] + amounts.transformList(i, amount, i < initCount && has(containers[i].restartPolicy), amount)).sum() +
+          ([amounts.transformList(i, amount, i >= initCount, amount).sum()] +
+            amounts.transformList(i, amount, i < initCount && !has(containers[i].restartPolicy), amount)).max()
+        ].exists(needed, needed > 0.0 && needed + quantity(params.status.used[key]).asApproximateFloat() >
+          quantity(hard).asApproximateFloat() * 1.00000000000001)))))
 {{- end }}
 
 {{- if include "headroom.borrow.enabled" . }}
