@@ -32,7 +32,8 @@ type Client struct {
 	Events record.EventRecorder
 	Close  func()
 
-	node string
+	node     string
+	refusals <-chan struct{}
 	// reviews has a rate limit of its own too, since whoever can reach the agent's port can cause a review.
 	reviews rest.Interface
 }
@@ -43,7 +44,7 @@ func NewClient(config *rest.Config, node string) (*Client, error) {
 	if err := errors.Join(corev1.AddToScheme(scheme), api.AddToScheme(scheme)); err != nil {
 		return nil, err
 	}
-	id := &identity{node: node}
+	id := &identity{node: node, refusals: make(chan struct{}, 1)}
 	client := func(path string, gv schema.GroupVersion, contentType string) (rest.Interface, error) {
 		c := rest.CopyConfig(config)
 		c.APIPath = path
@@ -79,6 +80,7 @@ func NewClient(config *rest.Config, node string) (*Client, error) {
 		Events:   plainEvents{events},
 		Close:    broadcaster.Shutdown,
 		node:     node,
+		refusals: id.refusals,
 		reviews:  reviews,
 	}, nil
 }

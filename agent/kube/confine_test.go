@@ -19,10 +19,10 @@ import (
 // rights is an API server that answers only whether a request is allowed.
 type rights struct {
 	mu sync.Mutex
-	// asNodeWorks says whether the agent can act as its node, and withdrawn that it can no longer act as itself.
-	asNodeWorks, withdrawn bool
-	rollingOut, away       bool
-	forbidden              int
+	// asNodeWorks says whether the agent can act as its node, and bound whether it can act as itself.
+	asNodeWorks, bound, withdrawn bool
+	rollingOut, away              bool
+	forbidden                     int
 }
 
 func (s *rights) with(do func()) {
@@ -49,7 +49,7 @@ func (s *rights) answer(r *http.Request) (code int, body string) {
 	case s.away:
 		return http.StatusServiceUnavailable, ""
 	case last == "pods" || last == "nodes" || last == "eviction":
-		if asNode && !s.asNodeWorks || !asNode && s.withdrawn {
+		if asNode && !s.asNodeWorks || !asNode && !s.bound {
 			return http.StatusForbidden, "no right"
 		}
 		if strings.Contains(r.URL.Path, "/kept/") {
@@ -64,9 +64,14 @@ func (s *rights) answer(r *http.Request) (code int, body string) {
 		return http.StatusForbidden, "not a node's request"
 	case last == Component && s.rollingOut:
 		return http.StatusOK, `{"status":{"desiredNumberScheduled":3,"updatedNumberScheduled":2}}`
-	case last == anyNodeRole && (s.withdrawn || r.Method == http.MethodPatch):
-		s.withdrawn = true
+	case last == anyNodeRole && r.Method == http.MethodPatch:
+		patch, _ := io.ReadAll(r.Body)
+		s.bound = strings.Contains(string(patch), "ServiceAccount")
+		s.withdrawn = strings.Contains(string(patch), withdrawnLabel)
+	case last == anyNodeRole && s.withdrawn:
 		return http.StatusOK, `{"metadata":{"labels":{"headroom.dev/withdrawn":"true"}}}`
+	case last == anyNodeRole && s.bound:
+		return http.StatusOK, `{"subjects":[{}]}`
 	}
 	return http.StatusOK, "{}"
 }
@@ -89,7 +94,7 @@ func TestAClientActsAsWhoeverHasTheRight(t *testing.T) {
 				Body([]byte("whole"))
 		}
 		for i, confined := range []bool{false, true, false} {
-			server.with(func() { server.asNodeWorks, server.withdrawn, server.forbidden = confined, confined, 0 })
+			server.with(func() { server.asNodeWorks, server.bound, server.forbidden = confined, !confined, 0 })
 			if sent, err := evict("job").DoRaw(t.Context()); err != nil || string(sent) != "whole" {
 				t.Errorf("confined %t: an eviction gave %q, %v", confined, sent, err)
 			}
@@ -144,6 +149,9 @@ func TestRightsOnOtherNodesGoOnlyWhenNoAgentNeedsThem(t *testing.T) {
 					if c.server.withdrawn != withdrawn {
 						t.Errorf("%s: after %v, withdrawn is %t", name, at, !withdrawn)
 					}
+					if !c.server.away && c.server.bound == withdrawn {
+						t.Errorf("%s: after %v, bound is %t", name, at, withdrawn)
+					}
 				})
 			}
 			if c.kept > 0 {
@@ -154,4 +162,20 @@ func TestRightsOnOtherNodesGoOnlyWhenNoAgentNeedsThem(t *testing.T) {
 			}
 		})
 	}
+}
+
+func TestAnAgentThatLosesItsRightsBindsThemAgain(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		server := new(rights)
+		client := server.client(t)
+		go Confiner{Client: client, Namespace: "system", Log: slog.New(slog.DiscardHandler)}.Run(t.Context())
+		server.with(func() { server.bound = false })
+		if _, err := client.Core.Get().Resource("pods").DoRaw(t.Context()); !apierrors.IsForbidden(err) {
+			t.Fatalf("with the binding replaced, a list gave %v", err)
+		}
+		synctest.Wait()
+		if _, err := client.Core.Get().Resource("pods").DoRaw(t.Context()); err != nil {
+			t.Errorf("the next list gave %v", err)
+		}
+	})
 }

@@ -7,6 +7,8 @@ import (
 	"sync/atomic"
 
 	"k8s.io/client-go/transport"
+
+	"github.com/headroom-dev/headroom/internal/mailbox"
 )
 
 // nodeUser is the user that a node's kubelet is. Kubernetes holds that user to the node's own pods and its Node.
@@ -18,6 +20,8 @@ func nodeUser(node string) string { return "system:node:" + node }
 type identity struct {
 	node   string
 	asNode atomic.Bool
+	// refusals tells of a list or a watch that neither may make.
+	refusals chan struct{}
 }
 
 func (id *identity) wrap(next http.RoundTripper) http.RoundTripper {
@@ -44,6 +48,9 @@ func (t *identityTransport) RoundTrip(request *http.Request) (*http.Response, er
 		return nil, err
 	}
 	if second.StatusCode == http.StatusForbidden {
+		if request.Method == http.MethodGet {
+			mailbox.TrySend(t.refusals, struct{}{})
+		}
 		// The first has the reason that matters, such as an admission policy's.
 		discard(second)
 		return first, nil

@@ -23,11 +23,13 @@ import (
 func TestAnAgentsRights(t *testing.T) {
 	withoutNodes(t, func(e *env) {
 		a := e.agentOfTwoNodes()
+		e.run("it writes only its own node's objects", func(e *env) { anAgentWritesOnlyItsOwn(e, a.token) })
 		if os.Getenv("KUBERNETES") == "" {
 			a.confine("cannot confine an agent")
+		} else {
+			a.confine("confine")
 		}
 		a.expectWorks()
-		e.run("it writes only its own node's objects", func(e *env) { anAgentWritesOnlyItsOwn(e, a.token) })
 		e.run("its port", func(e *env) { seriesAboutPodsTakeARight(e, a.client) })
 	})
 }
@@ -37,6 +39,8 @@ func TestAnAgentIsConfinedWhereverKubernetesCan(t *testing.T) {
 	onPlane(t, gateOff, func(e *env) {
 		a := e.agentOfTwoNodes()
 		a.confine("cannot confine an agent")
+		a.expectWorks()
+		e.installForNoNode("agent.logLevel=debug")
 		a.expectWorks()
 
 		e.restartAPIServer("RBAC", "")
@@ -49,9 +53,14 @@ func TestAnAgentIsConfinedWhereverKubernetesCan(t *testing.T) {
 		a.expectConfined()
 		a.expectWorks()
 		e.run("it cannot take its rights back", func(e *env) {
-			const restore = `{"metadata":{"labels":{"headroom.dev/withdrawn":null}},"rules":null}`
-			err := e.cluster.Send(e.ctx, a.token, http.MethodPatch, anyNodeRolePath, restore)
-			e.must(unless(apierrors.IsForbidden(err), "removing the label gave %v", err))
+			for _, restore := range []string{
+				`{"metadata":{"labels":{"headroom.dev/withdrawn":null}}}`,
+				`{"metadata":{"labels":{"headroom.dev/withdrawn":null}},"subjects":[` + agentSubject + `]}`,
+				`{"subjects":[` + agentSubject + `]}`,
+			} {
+				err := e.cluster.Send(e.ctx, a.token, http.MethodPatch, anyNodeBindingPath, restore)
+				e.must(unless(apierrors.IsForbidden(err), "%s gave %v", restore, err))
+			}
 		})
 
 		e.installForNoNode("agent.evict=false")
@@ -66,7 +75,10 @@ func TestAnAgentIsConfinedWhereverKubernetesCan(t *testing.T) {
 	})
 }
 
-const anyNodeRolePath = "/apis/rbac.authorization.k8s.io/v1/clusterroles/headroom-agent-any-node"
+const (
+	anyNodeBindingPath = "/apis/rbac.authorization.k8s.io/v1/clusterrolebindings/headroom-agent-any-node"
+	agentSubject       = `{"kind":"ServiceAccount","namespace":"` + cluster.Namespace + `","name":"headroom-agent"}`
+)
 
 // simulatedAgent is the agent's client, with the token of a pod on the node "here". That node runs the pod
 // bank/job, and the node "there" runs bank/ledger.
@@ -119,7 +131,7 @@ func (a simulatedAgent) confine(logged string) {
 	// An API server that has just started refuses everything.
 	a.await(func() error {
 		_, err := a.client.DaemonSet(a.ctx, cluster.Namespace)
-		return errors.Join(err, a.cluster.Send(a.ctx, a.token, http.MethodGet, anyNodeRolePath, ""))
+		return errors.Join(err, a.cluster.Send(a.ctx, a.token, http.MethodGet, anyNodeBindingPath, ""))
 	})
 	log := slog.New(slog.NewTextHandler(file, &slog.HandlerOptions{Level: slog.LevelDebug}))
 	a.during(kube.Confiner{Client: a.client, Namespace: cluster.Namespace, Log: log}.Run, func() {

@@ -12,6 +12,7 @@ import (
 // TestInstalling has an API server that limits the critical classes, as GKE's does.
 func TestInstalling(t *testing.T) {
 	onPlane(t, planeOptions{limitCriticalPods: true}, func(e *env) {
+		e.run("deleting rendered manifests leaves no role", deletingRenderedManifestsLeavesNoRole)
 		e.run("no upgrade undoes an edit", noUpgradeUndoesAnEdit)
 		e.run("the agents start on the nodes that take them", agentsStartWhereTheyCan)
 		e.run("an edit outlasts an upgrade", anEditOutlastsAnUpgrade)
@@ -28,6 +29,27 @@ func TestInstalling(t *testing.T) {
 			})
 		}
 	})
+}
+
+// A controller that fills in a role can create it again while it is being deleted. That is a race, hence the rounds.
+func deletingRenderedManifestsLeavesNoRole(e *env) {
+	rendered, _, err := e.pipe("", "helm", "template", "headroom", e.cluster.Chart, "--namespace=default",
+		"--show-only=templates/rbac.yaml")
+	e.must(err)
+	const roles = "clusterroles,clusterrolebindings"
+	for range 10 {
+		_, _, err := e.pipe(rendered, "kubectl", "create", "--filename=-")
+		e.must(err)
+		e.kubectl("delete", roles, "--selector=app.kubernetes.io/instance=headroom", "--cascade=foreground",
+			"--wait=false")
+		e.kubectl("delete", "serviceaccounts,roles,rolebindings", "--selector=app.kubernetes.io/instance=headroom")
+		e.await(func() error {
+			left := e.kubectl("get", roles, "--selector=app.kubernetes.io/instance=headroom", "--output=name")
+			return unless(left == "", "these are still being deleted: %s", left)
+		})
+		left := e.kubectl("get", roles, "--output=name")
+		e.must(unless(!strings.Contains(left, "headroom-agent"), "a role of the agent's is left: %s", left))
+	}
 }
 
 func agentsStartWhereTheyCan(e *env) {

@@ -82,15 +82,20 @@ func anAgentWritesOnlyItsOwn(e *env, agent string) {
 		expect(c.refusal, http.MethodPost, "/api/v1/namespaces/default/events", body)
 	}
 
-	const withdrawn = `"headroom.dev/withdrawn":"true"`
-	expect("", http.MethodPatch, anyNodeRolePath, `{"metadata":{"labels":{`+withdrawn+`}}}`)
+	const (
+		withdrawn = `"headroom.dev/withdrawn":"true"`
+		bound     = `"subjects":[` + agentSubject + `]`
+	)
+	expect("", http.MethodPatch, anyNodeBindingPath, `{`+bound+`}`)
+	expect("", http.MethodPatch, anyNodeBindingPath, `{"metadata":{"labels":{`+withdrawn+`}},"subjects":null}`)
 	for _, change := range []string{
-		`{"metadata":{"labels":{` + withdrawn + `,"rbac.authorization.k8s.io/aggregate-to-view":"true"}}}`,
-		`{"metadata":{"labels":{` + withdrawn + `,"headroom.dev/aggregate-to-agent":null}}}`,
-		`{"metadata":{"labels":{` + withdrawn + `},"finalizers":["example.com/stay"]}}`,
-		`{"metadata":{"labels":{` + withdrawn + `}},"rules":null}`,
+		`{"subjects":[` + agentSubject + `,{"kind":"Group","name":"system:authenticated"}]}`,
+		`{"subjects":[{"kind":"ServiceAccount","namespace":"bank","name":"headroom-agent"}]}`,
+		`{"metadata":{"labels":{` + withdrawn + `}},` + bound + `}`,
+		`{"metadata":{"labels":{"app.kubernetes.io/part-of":null}},` + bound + `}`,
+		`{"metadata":{"labels":{` + withdrawn + `},"finalizers":["example.com/stay"]},"subjects":null}`,
 	} {
-		expect("may only add the label", http.MethodPatch, anyNodeRolePath, change)
+		expect("may only bind this role to the agents", http.MethodPatch, anyNodeBindingPath, change)
 	}
 
 	for _, right := range []string{
@@ -103,6 +108,11 @@ func anAgentWritesOnlyItsOwn(e *env, agent string) {
 		"list configmaps",
 		"impersonate users",
 		"patch clusterroles/headroom-agent",
+		"patch clusterroles/headroom-agent-any-node",
+		"patch clusterrolebindings/headroom-agent",
+		"create clusterrolebindings",
+		"create rolebindings",
+		"bind clusterroles/cluster-admin",
 	} {
 		e.refuses("kubectl auth can-i --all-namespaces --token="+agent+" "+right, "no")
 	}

@@ -15,7 +15,7 @@ spec:
       - {apiGroups: [topology.node.k8s.io], apiVersions: ["*"], operations: [CREATE, UPDATE, DELETE], resources: [noderesourcetopologies]}
       - {apiGroups: [""], apiVersions: [v1], operations: [UPDATE], resources: [nodes/status]}
       - {apiGroups: [""], apiVersions: [v1], operations: [CREATE, UPDATE], resources: [events]}
-      - {apiGroups: [rbac.authorization.k8s.io], apiVersions: [v1], operations: [UPDATE], resources: [clusterroles]}
+      - {apiGroups: [rbac.authorization.k8s.io], apiVersions: [v1], operations: [UPDATE], resources: [clusterrolebindings]}
   matchConditions:
     - name: is-an-agent
       expression: request.userInfo.username == "system:serviceaccount:{{ .Release.Namespace }}:headroom-agent"
@@ -34,7 +34,7 @@ spec:
       message: an agent's token must be bound to a pod on a node
       reason: Forbidden
     - expression: >-
-        variables.resource == "clusterroles" || variables.versions.all(o, variables.node == (
+        variables.resource == "clusterrolebindings" || variables.versions.all(o, variables.node == (
           variables.resource == "events" ? o.?source.?host.orValue("") :
           variables.resource in ["trials", "historyrequests"] ? o.spec.nodeName : o.metadata.name))
       messageExpression: '"the agent on " + variables.node + " may write only its own node''s objects"'
@@ -50,16 +50,18 @@ spec:
       message: an agent may write only its own Events, about a pod, its Node or its ConfigMap
       reason: Forbidden
     - expression: >-
-        variables.resource != "clusterroles" ||
-        "headroom.dev/withdrawn" in object.metadata.?labels.orValue({}) && variables.pairs.all(p,
-          p[0].?rules == p[1].?rules &&
-          p[0].?aggregationRule == p[1].?aggregationRule &&
+        variables.resource != "clusterrolebindings" || (
+          variables.versions.exists(o, "headroom.dev/withdrawn" in o.metadata.?labels.orValue({})) ?
+            "headroom.dev/withdrawn" in object.metadata.?labels.orValue({}) && size(dyn(object).?subjects.orValue([])) == 0 :
+            dyn(object).?subjects.orValue([]).map(s, [s.kind, s.?namespace.orValue(""), s.name]) ==
+              [["ServiceAccount", {{ .Release.Namespace | quote }}, "headroom-agent"]]
+        ) && variables.pairs.all(p,
           p[0].metadata.?annotations == p[1].metadata.?annotations &&
           p[0].metadata.?finalizers == p[1].metadata.?finalizers &&
           p[0].metadata.?ownerReferences == p[1].metadata.?ownerReferences &&
           p[0].metadata.labels.all(key,
             key == "headroom.dev/withdrawn" || p[0].metadata.labels[?key] == p[1].metadata.labels[?key]))
-      message: an agent may only add the label headroom.dev/withdrawn to its role
+      message: an agent may only bind this role to the agents, until one withdraws it for good
       reason: Forbidden
     - expression: >-
         variables.resource != "nodes" || variables.pairs.all(p,

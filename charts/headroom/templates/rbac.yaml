@@ -1,3 +1,13 @@
+{{- define "headroom.agent.anyNodeRules" -}}
+- apiGroups: [""]
+  resources: [pods, nodes]
+  verbs: [list, watch]
+{{- if ne (toString .Values.agent.evict) "false" }}
+- apiGroups: [""]
+  resources: [pods/eviction]
+  verbs: [create]
+{{- end }}
+{{- end }}
 {{- $evict := ne (toString .Values.agent.evict) "false" }}
 {{- $confine := ne (toString .Values.agent.confine) "false" -}}
 apiVersion: v1
@@ -57,59 +67,42 @@ rules:
     resources: [pods/eviction]
     verbs: ["impersonate-on:associated-node:create"]
   {{- end }}
-  # The admission policy lets it add one label, and change nothing else.
+  # A binding's role cannot change, and the admission policy allows no subject but the agents.
+  - apiGroups: [rbac.authorization.k8s.io]
+    resources: [clusterrolebindings]
+    resourceNames: [headroom-agent-any-node]
+    verbs: [get, patch]
   - apiGroups: [rbac.authorization.k8s.io]
     resources: [clusterroles]
     resourceNames: [headroom-agent-any-node]
-    verbs: [get, patch]
+    verbs: [bind]
+  {{- else }}
+  {{- include "headroom.agent.anyNodeRules" . | nindent 2 }}
   {{- end }}
 ---
-# This must be deleted before the role that it aggregates. Otherwise the controller that fills it in can create it again,
-# and Helm would refuse the next install. kubectl goes by this order, and Helm by the hook below.
-apiVersion: rbac.authorization.k8s.io/v1
-kind: ClusterRole
-metadata:
-  name: headroom-agent-unconfined
-  labels: {{- include "headroom.labels" . | nindent 4 }}
-aggregationRule:
-  clusterRoleSelectors:
-    - matchLabels: {headroom.dev/aggregate-to-agent: "true"}
-      {{- if $confine }}
-      matchExpressions: [{key: headroom.dev/withdrawn, operator: DoesNotExist}]
-      {{- end }}
----
-{{- if lookup "v1" "Namespace" "" "kube-system" }}
-# It comes after the cleanup, whose pods need the role. Helm deletes a hook's object before and after creating it.
-apiVersion: rbac.authorization.k8s.io/v1
-kind: ClusterRole
-metadata:
-  name: headroom-agent-unconfined
-  annotations:
-    helm.sh/hook: pre-delete
-    helm.sh/hook-weight: "3"
-    helm.sh/hook-delete-policy: before-hook-creation,hook-succeeded
----
-{{- end }}
-# The same requests as itself, for a cluster in which an agent cannot act as its node. A chart cannot tell whether
-# it can. An agent that finds that it can labels this role headroom.dev/withdrawn, which empties the one above.
-# Helm and GitOps tools leave a label alone that is not theirs, where they would put back a rule or a binding.
+{{- if $confine }}
+# The same requests as itself, for a cluster in which an agent cannot act as its node.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
   name: headroom-agent-any-node
-  labels:
-    headroom.dev/aggregate-to-agent: "true"
-    {{- include "headroom.labels" . | nindent 4 }}
-rules:
-  - apiGroups: [""]
-    resources: [pods, nodes]
-    verbs: [list, watch]
-  {{- if $evict }}
-  - apiGroups: [""]
-    resources: [pods/eviction]
-    verbs: [create]
-  {{- end }}
+  labels: {{- include "headroom.labels" . | nindent 4 }}
+rules: {{- include "headroom.agent.anyNodeRules" . | nindent 2 }}
 ---
+# A chart cannot tell whether the agents need that role, so they fill in the subjects. One that can act as its node
+# empties them for good, with the label headroom.dev/withdrawn. Helm and GitOps tools leave a field alone that the chart
+# does not set, where they would put back a subject that it does.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: headroom-agent-any-node
+  labels: {{- include "headroom.labels" . | nindent 4 }}
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: ClusterRole
+  name: headroom-agent-any-node
+---
+{{- end }}
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata:
@@ -126,22 +119,20 @@ rules:
     resourceNames: [headroom-agent]
     verbs: [get]
   {{- include "headroom.sccRule" (dict "root" . "scc" "privileged") | replace "\n" "\n  " }}
-{{- range list (list "ClusterRole" "headroom-agent") (list "ClusterRole" "headroom-agent-unconfined") (list "Role" "headroom-agent") }}
-{{- $kind := first . }}
-{{- $name := last . }}
+{{- range list "ClusterRole" "Role" }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
-kind: {{ $kind }}Binding
+kind: {{ . }}Binding
 metadata:
-  name: {{ $name }}
-  {{- if eq $kind "Role" }}
+  name: headroom-agent
+  {{- if eq . "Role" }}
   namespace: {{ $.Release.Namespace }}
   {{- end }}
   labels: {{- include "headroom.labels" $ | nindent 4 }}
 roleRef:
   apiGroup: rbac.authorization.k8s.io
-  kind: {{ $kind }}
-  name: {{ $name }}
+  kind: {{ . }}
+  name: headroom-agent
 subjects:
   - kind: ServiceAccount
     name: headroom-agent
