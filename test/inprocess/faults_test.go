@@ -209,11 +209,12 @@ func reboot(l *loadedNode) {
 	l.startKubelet()
 	l.run(time.Second)
 	l.expectRestored()
-	repairs := len(l.findRecords(nil, plan.ActionRepair, ""))
+	const weight = `"file":"cpu.weight"`
+	firstWrites := len(l.findRecords(l.guaranteed, plan.ActionSet, weight))
 	l.start()
 	l.expectFreshReport()
-	if now := l.findRecords(nil, plan.ActionRepair, ""); len(now) > repairs {
-		l.Errorf("it took the new cgroups for the old ones: %q", now[repairs:])
+	if len(l.findRecords(l.guaranteed, plan.ActionSet, weight)) == firstWrites {
+		l.Error("it took the new cgroups for those in its journal")
 	}
 }
 

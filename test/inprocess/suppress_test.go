@@ -43,19 +43,19 @@ func TestOwnThrottlingIsNotInterference(t *testing.T) {
 		n.configure("cpu: {suppress: {method: quota}}")
 		n.start()
 		s := n.runShapes()
-		s.guaranteed.wantsCPU = 1000
-		n.run(5 * time.Second)
+		// Batch work crowds the node first, so it would be blamed for any waiting.
+		s.bestEffort.wantsCPU = 3500
 		n.mark(api.ClassBatch, s.bestEffort)
-		n.await("a report of its throttling", reportTakes, func() bool {
-			throttled := n.api.report.Pods[s.guaranteed.object.UID].ThrottledPercent
-			return throttled != nil && *throttled > 50
-		})
-
-		// Batch work crowds the node, so it would be blamed for any waiting.
-		s.bestEffort.wantsCPU = 3000
+		s.guaranteed.wantsCPU = 1000
 		n.run(10 * time.Second)
 		n.expectFree(s.bestEffort)
 		n.expectNoRecord(nil, plan.ActionSet, `"measured":"waited`)
+
+		n.awaitNextReport()
+		use := n.api.report.Pods[s.guaranteed.object.UID]
+		if use.ThrottledPercent == nil || *use.ThrottledPercent <= 50 {
+			n.Errorf("the pod is not reported as throttled: %+v", use)
+		}
 	})
 }
 
