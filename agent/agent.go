@@ -126,7 +126,7 @@ func Run(ctx context.Context, o Options) error {
 	if err := a.serveHTTP(background); err != nil {
 		return err
 	}
-	a.startEdges(background)
+	a.startWorkers(background)
 
 	defer a.cgroups.unlock()
 	if err := a.awaitNode(ctx); err != nil || ctx.Err() != nil {
@@ -146,7 +146,7 @@ func (a *agent) run(ctx context.Context, background *workers) error {
 	if a.store.Pins().Any() || saved.CPUs != "" {
 		sampler.AssumeNoCPUManager()
 	}
-	a.startNodeEdges(background)
+	a.startNodeWorkers(background)
 
 	plugin := newWorkers(ctx)
 	plugin.start(a.nri.Run)

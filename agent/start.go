@@ -11,6 +11,7 @@ import (
 	"github.com/headroom-dev/headroom/internal/cgroup"
 	"github.com/headroom-dev/headroom/internal/mailbox"
 	"github.com/headroom-dev/headroom/internal/pause"
+	"github.com/headroom-dev/headroom/internal/plan"
 	"github.com/headroom-dev/headroom/internal/workload"
 	"github.com/headroom-dev/headroom/metrics"
 	"github.com/headroom-dev/headroom/qos"
@@ -122,4 +123,24 @@ func (a *agent) publishProblem(problem string) {
 		Config:    config,
 		Features:  []api.Feature{{Name: api.FeatureMetrics, State: api.StateFailing, Reason: problem}},
 	})
+}
+
+// releaseMemoryHigh frees the pods that a killed agent has left throttled. The kernel never kills at memory.high, so
+// they would hang for as long as each new agent crashes before its first tick. A failure is awaitNode's to report.
+func (a *agent) releaseMemoryHigh() {
+	if notFound, err := a.lockCgroups(); notFound != nil || err != nil {
+		return
+	}
+	// It is the part of that agent's final plan that needs no pods.
+	release := plan.Plan{Time: time.Now(), Shutdown: true}
+	release.KubeletValue = func(_ workload.CgroupPath, knob plan.Knob) (plan.Value, bool) {
+		return plan.MemoryHigh(plan.Unlimited), knob == plan.KnobMemoryHigh
+	}
+	for _, info := range qos.Policies() {
+		if info.Name != api.FeatureMemoryThrottle {
+			release.NotRunThisTick = append(release.NotRunThisTick, info.Name)
+		}
+	}
+	records, _ := a.cgroups.reconciler.Apply(release)
+	a.recorder.Add(records...)
 }

@@ -6,7 +6,6 @@ import (
 	"net"
 	"net/http"
 	"sync"
-	"time"
 
 	"github.com/headroom-dev/headroom/agent/actions"
 	"github.com/headroom-dev/headroom/agent/cluster"
@@ -26,12 +25,9 @@ import (
 	"github.com/headroom-dev/headroom/gpu"
 	"github.com/headroom-dev/headroom/internal/cgroup"
 	"github.com/headroom-dev/headroom/internal/decisions"
-	"github.com/headroom-dev/headroom/internal/plan"
 	"github.com/headroom-dev/headroom/internal/threads"
 	"github.com/headroom-dev/headroom/internal/traffic"
-	"github.com/headroom-dev/headroom/internal/workload"
 	"github.com/headroom-dev/headroom/metrics/health"
-	"github.com/headroom-dev/headroom/qos"
 	"github.com/headroom-dev/headroom/qos/pinning"
 	"github.com/headroom-dev/headroom/resctrl"
 )
@@ -107,25 +103,25 @@ func (o Options) newReconciler(layout cgroup.Layout, journal enforce.Journal) *e
 	return enforce.New(journal, cgroups, threads.NewBackend(layout, layout.Proc))
 }
 
-func (a *agent) serveHTTP(edges *workers) error {
+func (a *agent) serveHTTP(background *workers) error {
 	listen := func(ctx context.Context, address string) (net.Listener, error) {
 		return new(net.ListenConfig).Listen(ctx, "tcp", address)
 	}
 	series := a.telemetry.Handler(a.client.MayReadPodMetrics, a.Log)
-	if err := a.serve(edges, listen, a.Listen, series); err != nil {
+	if err := a.serve(background, listen, a.Listen, series); err != nil {
 		return fmt.Errorf("--listen: %w", err)
 	}
 	records := http.NewServeMux()
 	records.Handle("/", decisions.Handler(a.StateDir))
 	records.Handle(health.Route, health.Handler(a.archive.Minutes))
-	if err := a.serve(edges, telemetry.ListenOnLoopback, a.RecordsListen, records); err != nil {
+	if err := a.serve(background, telemetry.ListenOnLoopback, a.RecordsListen, records); err != nil {
 		return fmt.Errorf("--records-listen: %w", err)
 	}
 	return nil
 }
 
 func (a *agent) serve(
-	edges *workers, listen func(context.Context, string) (net.Listener, error), address string, handler http.Handler,
+	background *workers, listen func(context.Context, string) (net.Listener, error), address string, handler http.Handler,
 ) error {
 	if address == "" {
 		return nil
@@ -134,53 +130,33 @@ func (a *agent) serve(
 		a.StandIns.Serve(address, handler)
 		return nil
 	}
-	listener, err := listen(edges.ctx, address)
+	listener, err := listen(background.ctx, address)
 	if err == nil {
-		edges.start(func(ctx context.Context) { telemetry.Serve(ctx, listener, handler, a.Log) })
+		background.start(func(ctx context.Context) { telemetry.Serve(ctx, listener, handler, a.Log) })
 	}
 	return err
 }
 
-// releaseMemoryHigh frees the pods that a killed agent has left throttled. The kernel never kills at memory.high, so
-// they would hang for as long as each new agent crashes before its first tick. A failure is awaitNode's to report.
-func (a *agent) releaseMemoryHigh() {
-	if notFound, err := a.lockCgroups(); notFound != nil || err != nil {
-		return
-	}
-	// It is the part of that agent's final plan that needs no pods.
-	release := plan.Plan{Time: time.Now(), Shutdown: true}
-	release.KubeletValue = func(_ workload.CgroupPath, knob plan.Knob) (plan.Value, bool) {
-		return plan.MemoryHigh(plan.Unlimited), knob == plan.KnobMemoryHigh
-	}
-	for _, info := range qos.Policies() {
-		if info.Name != api.FeatureMemoryThrottle {
-			release.NotRunThisTick = append(release.NotRunThisTick, info.Name)
-		}
-	}
-	records, _ := a.cgroups.reconciler.Apply(release)
-	a.recorder.Add(records...)
-}
-
-func (a *agent) startEdges(edges *workers) {
-	// This comes first, since whatever crashed the last agent may be in what the edges read.
+func (a *agent) startWorkers(background *workers) {
+	// This comes first, since whatever crashed the last agent may be in what the workers read.
 	a.releaseMemoryHigh()
-	edges.start(a.cluster.Run)
-	edges.start(kube.Confiner{Client: a.client, Namespace: a.Namespace, Log: a.Log}.Run)
-	edges.start(func(ctx context.Context) { a.config.Run(ctx, a.client, a.cluster.IsBehind) })
-	edges.start(a.recorder.Run)
-	edges.start(a.evictor.Run)
-	edges.start(a.advertiser.Run)
-	edges.start(a.pinSaver.Run)
-	edges.start(a.archive.Run)
+	background.start(a.cluster.Run)
+	background.start(kube.Confiner{Client: a.client, Namespace: a.Namespace, Log: a.Log}.Run)
+	background.start(func(ctx context.Context) { a.config.Run(ctx, a.client, a.cluster.IsBehind) })
+	background.start(a.recorder.Run)
+	background.start(a.evictor.Run)
+	background.start(a.advertiser.Run)
+	background.start(a.pinSaver.Run)
+	background.start(a.archive.Run)
 	publisher := report.MetricPublisher{
 		Client: a.client, Namespace: a.Namespace, Node: a.cluster.Node, History: a.archive,
 		Published: a.telemetry.Published, Log: a.Log,
 	}
-	edges.start(func(ctx context.Context) { publisher.Run(ctx, a.toNodeMetric) })
+	background.start(func(ctx context.Context) { publisher.Run(ctx, a.toNodeMetric) })
 }
 
-// startNodeEdges starts the edges that must not run until this agent holds the cgroup lock.
-func (a *agent) startNodeEdges(edges *workers) {
+// startNodeWorkers starts the workers that must not run until this agent holds the cgroup lock.
+func (a *agent) startNodeWorkers(background *workers) {
 	layout := a.cgroups.layout
 	a.nri = &nri.Plugin{
 		Socket: a.NRISocket, Cluster: a.cluster, Layout: layout, Reconciler: a.cgroups.reconciler,
@@ -188,12 +164,12 @@ func (a *agent) startNodeEdges(edges *workers) {
 		Replied: a.telemetry.NRIReplied, Wake: a.wake, Log: a.Log,
 	}
 	a.rdt = hardware.NewRDTWorker(resctrl.Dir(a.Host.Sys), layout.Threads, a.recorder.Add)
-	edges.start(a.rdt.Run)
+	background.start(a.rdt.Run)
 	a.network = network.NewWorker(layout, traffic.OrLinux(a.Host.Network), a.recorder.Add)
-	edges.start(a.network.Run)
-	edges.start(a.trials.Run)
-	edges.start(requests.NewHistories(a.client, a.NodeName, a.archive.Minutes, a.Log).Run)
-	edges.start(func(ctx context.Context) { a.topology.Run(ctx, a.toNodeTopology) })
+	background.start(a.network.Run)
+	background.start(a.trials.Run)
+	background.start(requests.NewHistories(a.client, a.NodeName, a.archive.Minutes, a.Log).Run)
+	background.start(func(ctx context.Context) { a.topology.Run(ctx, a.toNodeTopology) })
 
 	host := gpu.Host{
 		Sys:        a.Host.Sys,
@@ -203,10 +179,10 @@ func (a *agent) startNodeEdges(edges *workers) {
 		Helper:     a.NVMLHelper,
 	}
 	plugin := gpu.NewPlugin(host, a.DevicePluginDir, a.recorder.Add)
-	edges.start(func(ctx context.Context) { a.gpus.Run(ctx, gpu.NewMonitor(host), plugin) })
+	background.start(func(ctx context.Context) { a.gpus.Run(ctx, gpu.NewMonitor(host), plugin) })
 
 	// Shutdown does not wait for the reclaimer, since its write can block in the kernel.
-	go a.reclaimer.Run(edges.ctx, layout)
+	go a.reclaimer.Run(background.ctx, layout)
 }
 
 // workers are goroutines that end together.

@@ -3,22 +3,22 @@
 {{- $served := .Capabilities.APIVersions.Has "admissionregistration.k8s.io/v1/MutatingAdmissionPolicy" }}
 {{- /* helm template knows no kinds. Unless it is told a version, Helm 4.2 assumes 1.36.0, which says nothing. */}}
 {{- $recent := semverCompare ">=1.36.1-0" .Capabilities.KubeVersion.Version }}
-{{- if or $served $recent (eq (toString (.Values.borrow).policy) "true") }}true{{ end }}
+{{- if or $served $recent (eq (toString .Values.borrow.policy) "true") }}true{{ end }}
 {{- end }}
 
 {{/* Is "true" if the chart installs the admission policies for the borrow label, and otherwise empty. */}}
 {{- define "headroom.borrow.enabled" -}}
-{{- if ne (toString (.Values.borrow).policy) "false" }}{{ include "headroom.borrow.served" . }}{{ end }}
+{{- if ne (toString .Values.borrow.policy) "false" }}{{ include "headroom.borrow.served" . }}{{ end }}
 {{- end }}
 
 {{/* Is "true" unless the guard has been turned off. */}}
 {{- define "headroom.borrow.guarded" -}}
-{{- if ne (toString ((.Values.borrow).guard).enabled) "false" }}true{{ end }}
+{{- if ne (toString .Values.borrow.guard.enabled) "false" }}true{{ end }}
 {{- end }}
 
 {{/* A CEL list of the PriorityClasses that a guarded borrower may have. */}}
 {{- define "headroom.borrow.priorityClasses" -}}
-{{ prepend (((.Values.borrow).guard).priorityClasses | default list) "headroom-borrower" | toJson }}
+{{ prepend (.Values.borrow.guard.priorityClasses | default list) "headroom-borrower" | toJson }}
 {{- end }}
 
 {{/* A CEL list of the annotations with which a pod could loosen what holds it down. */}}

@@ -1,14 +1,14 @@
 {{/* The opt-in plugins that are on, as a JSON list in the profile's order. Pools count before locality, and preemption comes last. */}}
 {{- define "headroom.scheduler.plugins" -}}
 {{- $on := list }}
-{{- $given := (.Values.scheduler).plugins | default dict }}
+{{- $given := .Values.scheduler.plugins | default dict }}
 {{- range list "dependencies" "gang" "quota" "pools" "locality" "labels" "preemption" }}
 {{- /* kube-scheduler's own preemption would break gangs, and cannot reclaim quota. */}}
 {{- if or (get $given . | default dict).enabled (and (eq . "preemption") (or (has "gang" $on) (has "quota" $on))) }}
 {{- $on = append $on . }}
 {{- end }}
 {{- end }}
-{{- if (.Values.scheduler).enabled }}
+{{- if .Values.scheduler.enabled }}
 {{- toJson $on }}
 {{- else }}[]
 {{- end }}
@@ -35,7 +35,7 @@
 
 {{/* What headroom-controller runs, as a JSON list. It is not installed if that is empty. */}}
 {{- define "headroom.controllers" -}}
-{{- $on := ternary (list "fallback" "lenders") list (not (not (.Values.controller).enabled)) }}
+{{- $on := ternary (list "fallback" "lenders") list (not (not .Values.controller.enabled)) }}
 {{- range include "headroom.scheduler.plugins" . | fromJsonArray }}
 {{- if has . (list "gang" "quota" "pools" "labels") }}
 {{- $on = append $on . }}

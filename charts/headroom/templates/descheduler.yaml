@@ -10,7 +10,7 @@ pluginConfig:
     args: {{- toYaml (.Values.descheduler.hotspot | default dict) | nindent 6 }}
 {{- end }}
 
-{{- if (.Values.descheduler).enabled }}
+{{- if .Values.descheduler.enabled }}
 {{- $self := dict "root" . "name" "descheduler" }}
 {{- $given := .Values.descheduler.policy | default dict }}
 {{- $profiles := prepend ($given.profiles | default list) (include "headroom.descheduler.profile" . | fromYaml) }}

@@ -1,4 +1,4 @@
-{{- $monitoring := .Values.monitoring | default dict }}
+{{- $monitoring := .Values.monitoring }}
 {{- define "headroom.monitoring.metadata" -}}
 namespace: {{ .Release.Namespace }}
 labels:
@@ -19,7 +19,7 @@ rules:
   - apiGroups: [headroom.dev]
     resources: [nodemetrics/pods]
     verbs: [get]
-{{- if ($monitoring.podMonitor).enabled }}
+{{- if $monitoring.podMonitor.enabled }}
 ---
 # A PodMonitor can take a token only from a Secret. It goes to every node in plain text, so it has no other right.
 apiVersion: v1
@@ -66,7 +66,7 @@ spec:
       relabelings:
         - {action: replace, targetLabel: job, replacement: headroom-agent}
         - {action: replace, targetLabel: node, sourceLabels: [__meta_kubernetes_pod_node_name]}
-{{- if (.Values.controller).enabled }}
+{{- if .Values.controller.enabled }}
 ---
 apiVersion: monitoring.coreos.com/v1
 kind: PodMonitor
@@ -81,7 +81,7 @@ spec:
     - port: metrics
 {{- end }}
 {{- end }}
-{{- if ($monitoring.rules).enabled }}
+{{- if $monitoring.rules.enabled }}
 ---
 apiVersion: monitoring.coreos.com/v1
 kind: PrometheusRule
@@ -90,7 +90,7 @@ metadata:
   {{- include "headroom.monitoring.metadata" . | nindent 2 }}
 spec: {{- .Files.Get "monitoring/rules.yaml" | nindent 2 }}
 {{- end }}
-{{- if ($monitoring.dashboard).enabled }}
+{{- if $monitoring.dashboard.enabled }}
 ---
 apiVersion: v1
 kind: ConfigMap

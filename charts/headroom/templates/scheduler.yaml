@@ -58,7 +58,7 @@ profiles:
 {{- toYaml $config }}
 {{- end }}
 
-{{- if (.Values.scheduler).enabled }}
+{{- if .Values.scheduler.enabled }}
 {{- $self := dict "root" . "name" "scheduler" }}
 {{- $plugins := include "headroom.scheduler.plugins" . | fromJsonArray }}
 {{- /* Some providers report a minor version such as "34+". The image is built from 1.37, and goes back three releases. */}}

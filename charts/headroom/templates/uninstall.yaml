@@ -1,11 +1,11 @@
-{{- $cleanup := .Values.cleanup | default dict }}
+{{- $cleanup := .Values.cleanup }}
 {{- /* Server-side apply would stop halfway at the cleanup's changes, and client-side apply would leave the agents stopped. */}}
 {{- $agents := lookup "apps/v1" "DaemonSet" .Release.Namespace "headroom-agent" }}
 {{- if hasKey (dig "spec" "template" "spec" "nodeSelector" dict $agents) "cleanup.headroom.dev/agents-stopped" }}
 {{- fail (printf `headroom cleanup has stopped the agents. Nothing was changed. Finish with helm uninstall, or first start Headroom again:
 kubectl -n %s patch daemonset headroom-agent -p '{"spec":{"template":{"spec":{"nodeSelector":{"cleanup.headroom.dev/agents-stopped":null}}}}}'
 kubectl annotate priorityclass headroom-borrower cleanup.headroom.dev/borrowing-stopped-
-If the cleanup has stopped the scheduler or the controller, scale that Deployment back too` .Release.Namespace) }}
+If the cleanup has stopped the controller, scale its Deployment back too` .Release.Namespace) }}
 {{- end }}
 
 {{- /* These exist only during helm uninstall, so their rights do not stand idle. */}}
@@ -50,7 +50,7 @@ metadata: {{- $metadata | nindent 2 }}
   namespace: {{ .Release.Namespace }}
 rules:
   - {apiGroups: [apps], resources: [daemonsets], resourceNames: [headroom-agent], verbs: [get, patch]}
-  - {apiGroups: [apps], resources: [deployments/scale], resourceNames: [headroom-scheduler, headroom-controller], verbs: [patch]}
+  - {apiGroups: [apps], resources: [deployments/scale], resourceNames: [headroom-controller], verbs: [patch]}
   - {apiGroups: [""], resources: [pods], verbs: [create, get, delete]}
   - {apiGroups: [""], resources: [pods/log], verbs: [get]}
   # Helm's record of the release is in one of these.
