@@ -26,7 +26,7 @@ RACE := $(if $(shell command -v gcc),-race)
 GO_RACE := CGO_ENABLED=$(if $(RACE),1,0) go
 TIMEOUT := $(if $(LONG),5h,40m)
 
-.PHONY: help build dist demo test unit integration simulate fuzz e2e e2e-host e2e-newest e2e-guest e2e-release bench lab verify generate lab-programs
+.PHONY: help build dist demo test unit integration simulate fuzz e2e e2e-host e2e-newest e2e-guest e2e-release bench lab verify generate lab-programs bench-program e2e-program
 
 help: ## List the targets
 	@sed -n 's/^\([a-z0-9-]*\):.*## /\1\t/p' Makefile | expand -t 13
@@ -40,24 +40,32 @@ build: ## Build every program into bin/
 dist: ## Build the archives, the chart's package and the images into dist/
 	hack/dist
 
-demo: lab-programs ## Show Redis alone, beside a compile job, and with Headroom
+demo: lab-programs bench-program ## Show Redis alone, beside a compile job, and with Headroom
 	$(LAB) run -servers bin/bench demo
 
-test: unit integration e2e ## Run every test; without root, those that need no lab
+test: ## Run every test, and print each tier's time; without root, those that need no lab
+	@rm -rf bin/tiers
+	@$(MAKE) --no-print-directory unit integration e2e; status=$$?; hack/tier --report; exit $$status
 
 unit: ## Run the tests that need only Go
 	@[ -n "$(RACE)" ] || echo "SKIPPED: the race detector, which needs gcc"
-	$(GO_RACE) test $(RACE) $$(go list ./... | grep -v -e /test/ -e headroom-nvml) ./test/bench ./test/inprocess
-	$(GO_RACE) test -C central/scheduler $(RACE) $$(go list -C central/scheduler ./... | grep -v /cmd/)
+	@hack/tier unit env $(GO_RACE) test -v $(RACE) $$(go list ./... | grep -v -e /test/ -e headroom-nvml) ./test/bench ./test/inprocess
+	@hack/tier unit-scheduler env $(GO_RACE) test -C central/scheduler -v $(RACE) $$(go list -C central/scheduler ./... | grep -v /cmd/)
 
-integration: ## Run the chart and the central programs against an API server, with simulated nodes
-	go build -o bin/integration/ ./cmd/headroom
-	$(GO_RACE) build $(RACE) -o bin/integration/ ./cmd/headroom-controller
+# in-tier runs the subtests of test/e2e that are named after one tier.
+in-tier = env -C test/e2e $(CURDIR)/bin/e2e.test -test.v -test.parallel 4 -test.timeout $(TIMEOUT) -test.run "$(RUN)" \
+	-test.skip "/^($(subst $() ,|,$(filter-out $(1),simulated host newest guest)))$$"
+# in-lab takes the tier, and the lab's flags.
+in-lab = hack/tier $(1) $(LAB) run $(2) $(if $(LOGS),-logs $(abspath $(LOGS))-$(1)) $(call in-tier,$(1))
+
+integration: e2e-program ## Run the chart and the central programs against an API server, with simulated nodes
+	go build -ldflags='-s -w' -o bin/integration/ ./cmd/headroom
+	$(GO_RACE) build $(RACE) -ldflags='-s -w' -o bin/integration/ ./cmd/headroom-controller
 	$(GO_RACE) build -C central/scheduler $(RACE) -ldflags='-s -w' -o $(CURDIR)/bin/integration/ ./cmd/...
-	newest=$$(KUBERNETES=$(NEWEST_KUBERNETES) hack/tool kubernetes) && tools=$$(hack/tool kubernetes etcd helm) && \
+	@newest=$$(KUBERNETES=$(NEWEST_KUBERNETES) hack/tool kubernetes) && tools=$$(hack/tool kubernetes etcd helm) && \
 	PATH=$(CURDIR)/bin/integration:$$(echo "$$tools" | tr '\n' :)$$PATH \
 	HEADROOM_TEST_NEWEST=$$newest HEADROOM_TEST_PROGRAMS=$(CURDIR)/bin/integration \
-	go test -count=1 -v -parallel 4 -timeout $(TIMEOUT) -run '$(RUN)' -skip '/^(host|guest|newest)$$' ./test/e2e
+	hack/tier integration $(call in-tier,simulated)
 
 simulate: ## Run the agent on random nodes in one process, for 1000 node-hours or for HOURS
 	HEADROOM_TEST_NODE_HOURS=$(or $(HOURS),1000) go test -count=1 -timeout 3h -run RandomNodes ./test/inprocess
@@ -66,24 +74,23 @@ fuzz: ## Run each fuzzer for a minute, or for FUZZTIME
 	for file in $$(git ls-files '*_test.go'); do for name in $$(sed -n 's/^func \(Fuzz[A-Za-z]*\).*/\1/p' $$file); do \
 		go test -C $$(dirname $$file) -run '^$$' -fuzz "^$$name$$" -fuzztime $(or $(FUZZTIME),1m) || exit; done; done
 
-# in-lab runs the subtests that are named after a node. Its second argument is the lab's flags.
-in-lab = go test -count=1 -v -timeout $(TIMEOUT) -run '$(RUN)' -skip '/^(simulated|$(subst $() ,|,$(filter-out $(1),host guest newest)))$$' \
-	-exec '$(LAB) run $(2) $(if $(LOGS),-logs $(abspath $(LOGS))-$(1))' ./test/e2e
-
 ifeq ($(ROOT),0)
-e2e: e2e-host e2e-newest e2e-guest e2e-release ## Run the end-to-end tests, which need root; RUN=REGEXP picks some
+e2e: e2e-host e2e-guest e2e-release ## Run the end-to-end tests, which need root; RUN=REGEXP picks some
 
-e2e-host: lab-programs ## Run those of the host node, in a lab with no guest
-	$(call in-lab,host)
+e2e-host: lab-programs e2e-program ## Run those of the host node, on the oldest Kubernetes
+	@$(call in-lab,host)
 
-e2e-newest: lab-programs ## Run those of borrowing and of the upgrade, on the host node with the newest Kubernetes
-	HEADROOM_TEST_RELEASED=$$(hack/tool released) $(if $(LONG),HEADROOM_TEST_SPARK=$$(hack/tool spark)) KUBERNETES=$(NEWEST_KUBERNETES) $(call in-lab,newest)
+NEWEST := HEADROOM_TEST_RELEASED=$$(hack/tool released) $(if $(LONG),HEADROOM_TEST_SPARK=$$(hack/tool spark)) \
+	PATH=$$(hack/tool prometheus):$$PATH KUBERNETES=$(NEWEST_KUBERNETES)
 
-e2e-guest: lab-programs ## Run those that need the guest
-	tools=$$(hack/tool prometheus) && PATH=$$tools:$$PATH KUBERNETES=$(or $(KUBERNETES),$(NEWEST_KUBERNETES)) $(call in-lab,guest,-guest -scheduler)
+e2e-guest: lab-programs e2e-program ## Run those of the newest Kubernetes: first e2e-newest, and then the guest's
+	@$(NEWEST) $(call in-lab,guest,-guest -scheduler -before-guest '$(call in-tier,newest)')
+
+e2e-newest: lab-programs e2e-program ## Run only those of borrowing and of the upgrade, which need no guest
+	@$(NEWEST) $(call in-lab,newest)
 
 e2e-release: lab-programs ## Test the archives, the images and the lab's own clean-up
-	HEADROOM_TEST_LAB=$(CURDIR)/bin/lab go test -count=1 -v -p 1 -timeout $(TIMEOUT) -run '$(RUN)' ./test/lab ./test/dist
+	@HEADROOM_TEST_LAB=$(CURDIR)/bin/lab hack/tier release go test -count=1 -v -p 1 -timeout $(TIMEOUT) -run '$(RUN)' ./test/lab ./test/dist
 else
 e2e e2e-host e2e-newest e2e-guest e2e-release:
 	@echo "SKIPPED: the lab needs root, so these end-to-end tests did not run:"
@@ -91,7 +98,7 @@ e2e e2e-host e2e-newest e2e-guest e2e-release:
 	@[ -z "$(REQUIRE_LAB)" ] || { echo "REQUIRE_LAB is set, so that is a failure"; exit 1; }
 endif
 
-bench: lab-programs ## Measure the figures in docs/reference/performance.md; ARGS=-h lists options
+bench: lab-programs bench-program ## Measure the figures in docs/reference/performance.md; ARGS=-h lists options
 	$(LAB) run -scheduler -servers $(if $(findstring disk,$(ARGS)),-guest) bin/bench $(ARGS); status=$$?; \
 	$(if $(findstring -only,$(ARGS))$(filter -h,$(ARGS)),,$(LAB) run -guest -servers bin/bench -only disk $(ARGS) &&) exit $$status
 
@@ -118,4 +125,10 @@ generate: ## Write the CRDs, the deep-copy functions and docs/reference/settings
 	hack/generate
 
 lab-programs:
-	go build -o bin/ ./test/lab ./test/bench
+	go build -o bin/ ./test/lab
+
+bench-program:
+	go build -o bin/ ./test/bench
+
+e2e-program:
+	go test -c -ldflags='-s -w' -o bin/e2e.test ./test/e2e

@@ -8,8 +8,9 @@ install_packages() {
   fi
   echo "installing $* with apt-get" >&2
   # One unreachable third-party source fails the update but not the install.
-  apt-get update -qq >&2 || true
-  DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "$@" >/dev/null
+  # Tools are installed side by side, and apt-get fails beside another.
+  flock /var/lib/apt apt-get update -qq >&2 || true
+  DEBIAN_FRONTEND=noninteractive flock /var/lib/apt apt-get install -y -qq --no-install-recommends "$@" >/dev/null
 }
 
 # need PROGRAM:PACKAGE... installs the packages whose program is missing.

@@ -51,6 +51,9 @@ func (e *env) withAgent() {
 
 // checkAgent fails a test during which the agent crashed or the kernel refused a write.
 func (e *env) checkAgent() {
+	if e.kubectl("get", "daemonsets", "--namespace", cluster.Namespace, "--output=name") == "" {
+		return
+	}
 	e.awaitAgent()
 	if err := e.node.AgentRestarts(e.ctx, e.restarts); err != nil {
 		e.Error(err)
@@ -89,4 +92,36 @@ func (e *env) restart(daemon string) {
 	old := e.read(pidFile)
 	e.sh("kill %s", old)
 	e.await(func() error { return unless(e.read(pidFile) != old, "%s has not restarted", daemon) })
+}
+
+// killAgent sends SIGKILL, and waits for the next agent.
+func (e *env) killAgent() {
+	e.Helper()
+	e.signal(new(e.agent()), "KILL")
+	e.restarts++
+	e.await(func() error { return e.node.AgentRestarts(e.ctx, e.restarts) })
+	e.awaitAgent()
+}
+
+// upgradeAgent replaces the agent's pod, as a new version of the chart does.
+func (e *env) upgradeAgent() {
+	e.Helper()
+	e.kubectl("delete", "pod", "--namespace", cluster.Namespace, e.agent().Name)
+	e.awaitAgent()
+	e.restarts = 0
+}
+
+// disableNRI restarts the runtime without NRI, until the test ends.
+func (e *env) disableNRI() {
+	e.Helper()
+	setNRI := func(from, to string) {
+		e.sh("sed -i 's/^disable = %s/disable = %s/' /var/lib/lab/containerd.toml", from, to)
+		e.restart("containerd")
+	}
+	setNRI("false", "true")
+	e.Cleanup(func() {
+		setNRI("true", "false")
+		e.awaitFeature(api.FeatureNRI, api.StateActive, "")
+	})
+	e.awaitFeature(api.FeatureNRI, api.StateUnsupported, "no runtime listens")
 }

@@ -15,30 +15,9 @@ import (
 	"github.com/headroom-dev/headroom/test/fleet"
 )
 
-// onTheHost adds values that run the central programs there, where the cast leaves little CPU to request.
-func onTheHost(values []string) []string {
-	for _, program := range []string{"scheduler", "descheduler"} {
-		values = append(values, program+`.nodeSelector.kubernetes\.io/hostname=host`,
-			program+".resources.requests.cpu=1m")
-	}
-	return values
-}
-
-func (e *env) install(values ...string) {
-	e.Helper()
-	e.must(e.cluster.Install(e.ctx, onTheHost(values)...))
-	// A replica that is on its way out may still hold the lease.
-	e.await(func() error {
-		leaving := e.kubectl("get", "pods", "--namespace", cluster.Namespace,
-			"--output=jsonpath={.items[*].metadata.deletionTimestamp}")
-		return unless(leaving == "", "old replicas are still there")
-	})
-}
-
 // This runs the chart's Deployments as pods. Most of their cases are on simulated nodes.
 func TestSchedulerOnRealNodes(t *testing.T) {
 	acrossBoth(t, func(host, guest *env) {
-		host.Cleanup(func() { host.install() })
 		host.install("scheduler.enabled=true,descheduler.enabled=true,descheduler.dryRun=true")
 		host.says("kubectl logs deployment/headroom-descheduler --namespace "+cluster.Namespace, "Hotspot cycle ended")
 		guest.run("pins agree with the agent", pinsAgreeWithTheAgent)

@@ -29,10 +29,17 @@ type env struct {
 	plane *controlPlane
 	node  *cluster.Node
 	cast
-	// restarts is how often the agent should have restarted.
-	restarts int32
-	// oldRecords is the size of the records from before the test.
+	*expected
+	// oldRecords is the size of the records from before the test or the step.
 	oldRecords int
+}
+
+// expected is what a test and its steps have done to the agent.
+type expected struct {
+	// restarts is how often it should have restarted.
+	restarts int32
+	// revision is that of the configuration which it should report.
+	revision string
 }
 
 func (e *env) must(err error) {
@@ -82,9 +89,19 @@ func (e *env) awaitFile(file, want string) {
 	})
 }
 
+// configure does not wait for the agent, whose reports are four seconds apart. awaitReport does.
 func (e *env) configure(text string) {
 	e.Helper()
-	e.must(e.node.Configure(e.ctx, text))
+	var err error
+	e.revision, err = e.cluster.SetConfig(e.ctx, text)
+	e.must(err)
+}
+
+// settle returns once a configuration is in force.
+func (e *env) settle(text string) {
+	e.Helper()
+	e.configure(text)
+	e.awaitReport(func(s api.NodeMetricStatus) error { return unless(s.Config.Error == "", "%s", s.Config.Error) })
 }
 
 // start runs a pod of the test's own, until the test ends.
@@ -96,6 +113,10 @@ func (e *env) start(manifest *corev1.Pod) *cluster.Pod {
 func (e *env) startAll(manifests ...*corev1.Pod) []*cluster.Pod {
 	e.Helper()
 	remove := []string{"delete", "pod", "--ignore-not-found", "--namespace", manifests[0].Namespace}
+	if e.node.Guest() {
+		// The guest has room for the next test's pods beside these, which take many seconds to go.
+		remove = append(remove, "--wait=false")
+	}
 	for _, manifest := range manifests {
 		manifest.Name += "-" + e.node.Name
 		remove = append(remove, manifest.Name)
@@ -145,14 +166,14 @@ func (e *env) override(pod *cluster.Pod, key, value string) {
 	e.must(e.cluster.Patch(e.ctx, cluster.PodPath(pod.Pod), `{"metadata":{"annotations":{"`+key+`":`+value+`}}}`))
 }
 
-// use measures the pods' CPU over three seconds.
+// use measures the pods' CPU over two seconds.
 func (e *env) use(pods ...*cluster.Pod) []api.Millicores {
 	e.Helper()
 	cgroups := make([]string, len(pods))
 	for i, pod := range pods {
 		cgroups[i] = pod.Cgroup
 	}
-	use, err := e.node.Use(e.ctx, 3*time.Second, cgroups...)
+	use, err := e.node.Use(e.ctx, 2*time.Second, cgroups...)
 	e.must(err)
 	return use
 }
@@ -200,6 +221,9 @@ func (e *env) awaitReport(check func(api.NodeMetricStatus) error) (status api.No
 			return err
 		}
 		status = report.Status
+		if e.revision != "" && status.Config.Revision != e.revision {
+			return fmt.Errorf("the report has the configuration %+v, not revision %s", status.Config, e.revision)
+		}
 		return check(status)
 	})
 	return status
@@ -228,6 +252,13 @@ func (e *env) awaitRecord(pod *cluster.Pod, action, rule string) {
 }
 
 const recordsFile = "/var/lib/headroom/decisions.jsonl"
+
+func (e *env) skipOldRecords() {
+	e.Helper()
+	var err error
+	e.oldRecords, err = strconv.Atoi(e.sh("stat -c %%s %s 2>/dev/null || echo 0", recordsFile))
+	e.must(err)
+}
 
 func (e *env) records() []string {
 	e.Helper()

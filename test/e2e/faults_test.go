@@ -24,33 +24,30 @@ import (
 type fault struct {
 	name   string
 	inject func(*storm) (mend func())
-	where  where
 }
 
-type where int
-
-const (
-	bothNodes where = iota
-	// These would change the whole machine.
-	guestOnly
-)
-
-func faults() []fault {
-	return []fault{
-		{"kills", kills, bothNodes},
-		{"kubelet", restarts("kubelet"), bothNodes},
-		{"containerd", restarts("containerd"), bothNodes},
-		{"api-restart", apiRestart, bothNodes},
-		{"api-away", apiAway, bothNodes},
-		{"full-state", fullState, bothNodes},
-		{"read-only-state", readOnlyState, bothNodes},
-		{"garbled-state", garbledState, bothNodes},
-		{"objects-deleted", objectsDeleted, bothNodes},
-		{"two-agents", twoAgents, bothNodes},
-		{"cpu-offline", cpuOffline, guestOnly},
-		{"clock-jump", clockJump, guestOnly},
-		{"hung-nvml", hungNVML, guestOnly},
+// faults leaves most to the long run. TestRestartsWithEveryFeatureOn and the in-process tests have those too.
+func faults(guest bool) []fault {
+	all := []fault{
+		{"kills", kills},
+		{"api-restart", apiRestart},
+		{"full-state", fullState},
+		{"read-only-state", readOnlyState},
+		{"garbled-state", garbledState},
 	}
+	if long() {
+		all = append(all,
+			fault{"kubelet", restarts("kubelet")},
+			fault{"containerd", restarts("containerd")},
+			fault{"api-away", apiAway},
+			fault{"objects-deleted", objectsDeleted},
+			fault{"two-agents", twoAgents})
+	}
+	// These would change the whole machine.
+	if guest {
+		all = append(all, fault{"cpu-offline", cpuOffline}, fault{"clock-jump", clockJump}, fault{"hung-nvml", hungNVML})
+	}
+	return all
 }
 
 func TestFaults(t *testing.T) {
@@ -59,28 +56,25 @@ func TestFaults(t *testing.T) {
 		t.Fatalf("SEED: %v", err)
 	}
 	t.Logf("the seed is %d", seed)
-	onHostUnlessLong(t, func(e *env) {
+	test := func(e *env) {
 		s := newStorm(e, seed)
-		chosen := slices.DeleteFunc(faults(), func(f fault) bool { return f.where == guestOnly && !e.node.Guest() })
-		// This one takes as long as all the others, and api-restart is a short form of it.
-		chosen = slices.DeleteFunc(chosen, func(f fault) bool { return f.name == "api-away" && !long() })
+		chosen := faults(e.node.Guest())
 		s.random.Shuffle(len(chosen), func(i, j int) { chosen[i], chosen[j] = chosen[j], chosen[i] })
 		// Last, since no pod runs on undisturbed through it.
 		if e.node.Guest() {
-			chosen = append(chosen, fault{"reboot", reboot, guestOnly})
+			chosen = append(chosen, fault{"reboot", reboot})
 		}
-		whole := e.T
 		for _, f := range chosen {
-			passed := whole.Run(f.name, func(t *testing.T) {
-				e.T = t
+			e.step(f.name, func(e *env) {
+				s.env = e
 				s.weather(f)
 			})
-			e.T = whole
-			if !passed {
-				return
-			}
 		}
-	})
+	}
+	on(t, "host", test)
+	if long() {
+		on(t, "guest", test)
+	}
 }
 
 // findAgent is a script that waits for the agent's process, and sets pid.
@@ -179,7 +173,7 @@ func apiAway(s *storm) func() {
 	defer s.hold(s.burstable, 0)
 	threshold := s.memoryPercent(margin)
 	eviction := fmt.Sprintf("eviction: {memory: {thresholdPercent: %.1f, reliefPercent: 1}}\n", threshold)
-	s.configure(eviction + fixed(api.MethodQuota))
+	s.settle(eviction + fixed(api.MethodQuota))
 	address := s.agent().Status.PodIP
 	quota := s.node.QuotaFile(s.burstable.Cgroup)
 	s.withoutAPI(func() {

@@ -40,6 +40,13 @@ func (e *env) cpuFiles() []string {
 	})
 }
 
+// stockFiles is cpuFiles once the agent has released all that earlier tests made it set.
+func (e *env) stockFiles() []string {
+	e.Helper()
+	e.settle("mode: observe")
+	return e.cpuFiles()
+}
+
 func (e *env) awaitFiles(want []string) {
 	e.Helper()
 	e.await(func() error {

@@ -1,13 +1,13 @@
 package e2e
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"slices"
-	"strings"
 	"time"
 
-	"github.com/headroom-dev/headroom/api"
 	"github.com/headroom-dev/headroom/test/cluster"
 )
 
@@ -24,62 +24,60 @@ func (e *env) flood(pod *cluster.Pod, kind, target string) {
 	})
 }
 
-// beside is how a service and a flood fare together.
+// beside is a service's latency beside a flood.
 type beside struct {
-	median, p95 time.Duration
+	median time.Duration
 	// rate is the flood's bytes a second.
 	rate float64
+}
+
+func (b beside) String() string {
+	return fmt.Sprintf("the service's median is %v, and the flood moves %.1f MiB/s", b.median, b.rate/mib)
 }
 
 func movesBetween(least, most float64) func(beside) bool {
 	return func(b beside) bool { return b.rate > least && b.rate < most }
 }
 
-// awaitBeside measures for three seconds at a time, until a result is good.
+// measureBeside takes one window of a second and a half.
+func (e *env) measureBeside(service, batch *cluster.Pod) (beside, error) {
+	_, drainErr := service.Requests(e.ctx)
+	before, beforeErr := batch.Moved(e.ctx)
+	start := time.Now()
+	time.Sleep(1500 * time.Millisecond)
+	after, afterErr := batch.Moved(e.ctx)
+	got := beside{median: time.Hour, rate: (after - before) / time.Since(start).Seconds()}
+	requests, err := service.Requests(e.ctx)
+	slices.SortFunc(requests, func(a, b cluster.Request) int { return cmp.Compare(a.Latency, b.Latency) })
+	if len(requests) > 0 {
+		got.median = requests[len(requests)/2].Latency
+	}
+	return got, errors.Join(drainErr, beforeErr, afterErr, err)
+}
+
+// awaitBeside waits for one good window. That shows a fixed limit, or the lack of one.
 func (e *env) awaitBeside(service, batch *cluster.Pod, what string, good func(beside) bool) {
 	e.Helper()
 	e.await(func() error {
-		_, drainErr := service.Requests(e.ctx)
-		before, beforeErr := batch.Moved(e.ctx)
-		start := time.Now()
-		time.Sleep(3 * time.Second)
-		after, afterErr := batch.Moved(e.ctx)
-		got := beside{median: time.Hour, p95: time.Hour, rate: (after - before) / time.Since(start).Seconds()}
-		requests, err := service.Requests(e.ctx)
-		slices.SortFunc(requests, func(a, b cluster.Request) int { return int(a.Latency - b.Latency) })
-		if len(requests) > 0 {
-			got.median = requests[len(requests)/2].Latency
-			got.p95 = requests[len(requests)*95/100].Latency
-		}
-		e.Logf("%s? The service's median is %v and its p95 %v, and the flood moves %.1f MiB/s",
-			what, got.median, got.p95, got.rate/mib)
-		return errors.Join(drainErr, beforeErr, afterErr, err, unless(good(got), "not %s: %+v", what, got))
+		got, err := e.measureBeside(service, batch)
+		e.Logf("%s? %v", what, got)
+		return errors.Join(err, unless(good(got), "not %s: %v", what, got))
 	})
 }
 
-// killAgent sends SIGKILL, and waits for the next agent.
-func (e *env) killAgent() {
+// expectSteady shows a controller. After its first good window, it must be good in four of the next six,
+// which are not measured again.
+func (e *env) expectSteady(service, batch *cluster.Pod, what string, good func(beside) bool) {
 	e.Helper()
-	e.signal(new(e.agent()), "KILL")
-	e.restarts++
-	e.await(func() error { return e.node.AgentRestarts(e.ctx, e.restarts) })
-	e.awaitAgent()
-}
-
-// upgradeAgent replaces the agent's pod, as a new version of the chart does.
-func (e *env) upgradeAgent() {
-	e.Helper()
-	e.kubectl("delete", "pod", "--namespace", cluster.Namespace, e.agent().Name)
-	e.awaitAgent()
-	e.restarts = 0
-}
-
-// expectNoRelease fails if a policy has lifted a limit.
-func (e *env) expectNoRelease(policy api.FeatureName) {
-	e.Helper()
-	for _, record := range e.records() {
-		if strings.Contains(record, `"action":"release"`) && strings.Contains(record, `"policy":"`+string(policy)) {
-			e.Errorf("a limit lapsed: %s", record)
+	e.awaitBeside(service, batch, what, good)
+	var bad []beside
+	for range 6 {
+		got, err := e.measureBeside(service, batch)
+		e.must(err)
+		e.Logf("still %s? %v", what, got)
+		if !good(got) {
+			bad = append(bad, got)
 		}
 	}
+	e.must(unless(len(bad) <= 2, "it did not stay %s: %v", what, bad))
 }

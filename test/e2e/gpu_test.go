@@ -1,11 +1,7 @@
 package e2e
 
 import (
-	"strings"
-	"testing"
-
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/api/resource"
 
 	"github.com/headroom-dev/headroom/api"
 	"github.com/headroom-dev/headroom/test/cluster"
@@ -17,6 +13,8 @@ const standIn = "/usr/lib/x86_64-linux-gnu/libnvidia-ml.so.999.0"
 // Slots 2 and 3 are real PCI devices, which can be given a NUMA node.
 func (e *env) installGPUs() {
 	e.Helper()
+	// The agent looks for a driver at once only when the feature is turned on.
+	e.settle("gpu: {enabled: false}")
 	built := e.TempDir() + "/nvml.so"
 	_, err := cluster.Run(e.ctx, "gcc", "-shared", "-fPIC", "-s", "-o", built, e.cluster.Source+"/gpu/testdata/nvml.c")
 	e.must(err)
@@ -49,49 +47,20 @@ func (e *env) awaitGPUs(allocatable int64) {
 	})
 }
 
-func TestGPUPodGetsTheBestConnectedSet(t *testing.T) {
-	on(t, "guest", func(e *env) {
-		e.configure("")
-		e.awaitFeature(api.FeatureGPU, api.StateUnsupported, "no NVIDIA GPU")
-		e.installGPUs()
-		e.configure("gpu: {devicePlugin: true}")
-		e.awaitGPUs(4)
-
-		manifest := cluster.Workload{
-			Name:    "trainer",
-			Class:   api.ClassPinned,
-			Request: "1",
-			Args:    []string{ownSets},
-		}.Manifest(e.node)
-		manifest.Spec.Containers[0].Resources.Limits[api.GPUResource] = resource.MustParse("2")
-		pod := e.start(manifest)
-		if printed := e.awaitLog(pod.Name, "main"); !strings.HasPrefix(printed, "4-5\n1\n") {
-			e.Errorf("with its GPUs on the second NUMA node, it started with %q", printed)
-		}
-		procs := e.node.File(e.container(pod, "main"), "cgroup.procs")
-		inside := e.sh("cd /proc/$(<%s)/root; echo dev/nvidia* usr/local/nvidia/*/*", procs)
-		if inside != "dev/nvidia2 dev/nvidia3 dev/nvidiactl usr/local/nvidia/lib64/libnvidia-ml.so.1" {
-			e.Errorf("the container has %s", inside)
-		}
-		e.awaitTopology(func(s api.NodeTopologyStatus) error {
-			g := s.GPUs
-			owned := len(g) == 4 && len(g[1].Owners) == 1 && g[1].Owners[0].Name == pod.Name
-			return unless(owned && g[2].Free && g[0].Links[1].NVLinks == 2, "the GPUs are %+v", g)
-		})
-		e.awaitReport(func(s api.NodeMetricStatus) error {
-			use := s.GPUs["GPU-00000002"]
-			return unless(len(use.Windows) > 0 && use.Windows[0].P95 == 40, "the use is %+v", s.GPUs)
-		})
-
-		// A new kubelet can hear of the loss only if the plugin has registered again.
-		e.restart("kubelet")
-		e.setGPUs("lost")
-		e.awaitGPUs(3)
-		e.awaitFeature(api.FeatureGPU, api.StateActive, "GPU-00000011 is unfit: GPU is lost")
-		e.expectUndisturbed(pod)
-
-		e.sh("mkdir -p /var/lib/kubelet/plugins/gpu.nvidia.com; touch /var/lib/kubelet/plugins/gpu.nvidia.com/dra.sock")
-		e.awaitFeature(api.FeatureGPUPlugin, api.StateFailing, "hands out the same cards")
-		e.awaitGPUs(0)
+func (e *env) expectLinkedGPUs(pod *cluster.Pod) {
+	e.Helper()
+	procs := e.node.File(e.container(pod, "main"), "cgroup.procs")
+	inside := e.sh("cd /proc/$(<%s)/root; echo dev/nvidia* usr/local/nvidia/*/*", procs)
+	if inside != "dev/nvidia2 dev/nvidia3 dev/nvidiactl usr/local/nvidia/lib64/libnvidia-ml.so.1" {
+		e.Errorf("the container has %s", inside)
+	}
+	e.awaitTopology(func(s api.NodeTopologyStatus) error {
+		g := s.GPUs
+		owned := len(g) == 4 && len(g[1].Owners) == 1 && g[1].Owners[0].Name == pod.Name
+		return unless(owned && g[2].Free && g[0].Links[1].NVLinks == 2, "the GPUs are %+v", g)
+	})
+	e.awaitReport(func(s api.NodeMetricStatus) error {
+		use := s.GPUs["GPU-00000002"]
+		return unless(len(use.Windows) > 0 && use.Windows[0].P95 == 40, "the use is %+v", s.GPUs)
 	})
 }

@@ -8,7 +8,6 @@ import (
 	"fmt"
 	"os"
 	"runtime"
-	"strconv"
 	"testing"
 	"time"
 
@@ -48,7 +47,12 @@ func (e *env) assembleCast() {
 	var manifests []*corev1.Pod
 	for _, member := range members {
 		member.Name += "-" + e.node.Name
-		manifests = append(manifests, member.Manifest(e.node))
+		member.Data = true
+		manifest := member.Manifest(e.node)
+		if e.node.Guest() {
+			cluster.MountVolume(manifest)
+		}
+		manifests = append(manifests, manifest)
 	}
 	pods, err := e.node.Start(e.ctx, manifests...)
 	e.must(err)
@@ -76,18 +80,6 @@ func fixed(method api.Method) string {
 // unsuppressed keeps CPU Suppress out of a test of something else.
 const unsuppressed = "cpu: {suppress: {enabled: false}}"
 
-func TestMain(m *testing.M) {
-	c, err := cluster.Connect()
-	if err == nil {
-		err = c.Install(context.Background())
-	}
-	if err != nil && !errors.Is(err, cluster.ErrNoLab) {
-		fmt.Fprintln(os.Stderr, err)
-		os.Exit(1)
-	}
-	m.Run()
-}
-
 // long reports whether this is the long run: "make test LONG=1".
 func long() bool { return os.Getenv("HEADROOM_TEST_LONG") != "" }
 
@@ -98,24 +90,26 @@ func onBoth(t *testing.T, test func(*env)) {
 	on(t, "guest", test)
 }
 
-// onHostUnlessLong leaves the guest's turn to the long run.
-func onHostUnlessLong(t *testing.T, test func(*env)) {
-	t.Helper()
-	on(t, "host", test)
-	if long() {
-		on(t, "guest", test)
-	}
-}
-
 func on(t *testing.T, node string, test func(*env)) {
 	t.Helper()
 	t.Run(node, func(t *testing.T) { test(newEnv(t, node)) })
 }
 
-// onNewest runs a test on the host node of a lab that has the newest Kubernetes, and no guest.
+// onNewest runs a test on the host node of the lab that has the newest Kubernetes, before its guest boots.
 func onNewest(t *testing.T, test func(*env)) {
 	t.Helper()
 	t.Run("newest", func(t *testing.T) { test(newEnv(t, "host")) })
+}
+
+// onNewestUninstalled is for a test that installs Headroom itself.
+func onNewestUninstalled(t *testing.T, test func(*env)) {
+	t.Helper()
+	t.Run("newest", func(t *testing.T) {
+		e := connect(t, "host")
+		e.uninstall()
+		e.assembleCast()
+		test(e)
+	})
 }
 
 // acrossBoth runs a test that needs the two nodes at once, in the guest's lab.
@@ -124,7 +118,7 @@ func acrossBoth(t *testing.T, test func(host, guest *env)) {
 	on(t, "guest", func(guest *env) { test(newEnv(guest.T, "host"), guest) })
 }
 
-func newEnv(t *testing.T, node string) *env {
+func connect(t *testing.T, node string) *env {
 	t.Helper()
 	c, err := cluster.Connect()
 	if errors.Is(err, cluster.ErrNoLab) {
@@ -132,18 +126,38 @@ func newEnv(t *testing.T, node string) *env {
 	}
 	// Clean-ups still need the context after the test's own has ended.
 	e := &env{T: t, ctx: context.WithoutCancel(t.Context()), cluster: c, patience: 2 * time.Minute}
+	e.expected = new(expected)
 	e.must(err)
 	if long() {
 		e.patience = 6 * time.Minute
 	}
 	e.node, err = c.Node(e.ctx, node)
 	e.must(err)
+	return e
+}
+
+// newEnv gives a test a node with the cast and an agent, installed with the chart's default values.
+func newEnv(t *testing.T, node string) *env {
+	t.Helper()
+	e := connect(t, node)
+	e.ensureInstalled()
 	e.assembleCast()
 	e.awaitAgent()
 	e.restarts = e.agent().Status.ContainerStatuses[0].RestartCount
-	e.oldRecords, err = strconv.Atoi(e.sh("stat -c %%s %s 2>/dev/null || echo 0", recordsFile))
-	e.must(err)
+	e.skipOldRecords()
 	t.Cleanup(e.checkAgent)
 	t.Cleanup(e.forgetTailSteps)
 	return e
+}
+
+// step runs a part of a test, whose clean-ups run before the next. After a failure, the node's state is unknown.
+func (e *env) step(name string, test func(*env)) {
+	if e.Failed() {
+		return
+	}
+	e.run(name, func(e *env) {
+		e.skipOldRecords()
+		e.Cleanup(e.forgetTailSteps)
+		test(e)
+	})
 }

@@ -152,8 +152,7 @@ func TestMonitoringOnARealPrometheus(t *testing.T) {
 		e.awaitQuery(series+" < bool 300", "1")
 
 		e.Cleanup(func() { e.configure("") })
-		_, err = e.cluster.SetConfig(e.ctx, "mode: enforc")
-		e.must(err)
+		e.configure("mode: enforc")
 		e.awaitQuery(`count(ALERTS{alertname="HeadroomConfigRefused"})`, "1")
 	})
 }

@@ -2,7 +2,6 @@ package e2e
 
 import (
 	"fmt"
-	"net/http"
 	"path"
 	"strconv"
 	"strings"
@@ -25,7 +24,7 @@ func (e *env) farClient() *cluster.Pod {
 	e.Helper()
 	e.must(cluster.SetLinkRate(e.ctx, linkMegabits))
 	e.awaitListening(e.service)
-	client, stop, err := cluster.StartFar(e.ctx, "-ask="+e.service.Status.PodIP, "-rate=200")
+	client, stop, err := cluster.StartFar(e.ctx, "-ask="+e.service.Status.PodIP, "-rate=50")
 	e.must(err)
 	e.Cleanup(stop)
 	return client
@@ -73,110 +72,98 @@ func (e *env) shapedPackets(pod *cluster.Pod) int {
 	return count
 }
 
-func isDelayed(b beside) bool   { return b.median > 10*time.Millisecond }
-func isProtected(b beside) bool { return b.median < 5*time.Millisecond && b.rate > 0.5*linkRate }
-
 func TestNetworkQoS(t *testing.T) {
-	on(t, "host", func(e *env) {
-		e.configure("mode: observe")
+	onBoth(t, func(e *env) {
 		client := e.farClient()
-		spec := cluster.Workload{Name: "sender", Class: api.ClassBatch, Args: []string{"-spin=0"}}
-		batch := e.start(spec.Manifest(e.node))
-		nodesQdiscs := e.sh("tc qdisc")
-		untouched := e.shaping(batch, e.service)
-
-		e.flood(batch, "send", cluster.FarAddress)
-		e.awaitBeside(client, batch, "delayed", isDelayed)
-		e.awaitRecord(batch, "would-set", "were delayed")
-		if e.shaping(batch, e.service) != untouched {
-			e.Errorf("observe mode has changed a pod: %s", e.shaping(batch, e.service))
+		e.mark(e.bestEffort)
+		e.step("a service is protected", func(e *env) { serviceIsProtectedOnTheLink(e, client) })
+		e.step("DNS and probes pass the limit by", dnsAndProbesAreNotLimited)
+		// The emulator cannot move packets at these rates.
+		if !e.node.Guest() {
+			e.step("other traffic is left alone", func(e *env) { otherTrafficIsLeftAlone(e, client) })
+			e.step("a lowered limit passes traffic", func(e *env) { aLoweredLimitStillPassesTraffic(e, client) })
 		}
-
-		e.configure("")
-		e.awaitBeside(client, batch, "protected from a sender", isProtected)
-		e.awaitFeature(api.FeatureNetworkQoS, api.StateActive, "Mbit/s outbound")
-		e.awaitReport(func(s api.NodeMetricStatus) error {
-			sent := s.Pods[batch.UID].NetworkTransmitted
-			return unless(sent != nil && sent.Value() > mib, "the sender is reported with %v", sent)
-		})
-		e.says("headroom top pods -o wide --sort-by network", "NET-IN,OUT", "Mi/s")
-		address := "http://" + e.agent().Status.PodIP + ":9753/metrics"
-		series, err := cluster.Scrape(e.ctx, address, e.cluster.Config.BearerToken)
-		e.must(err)
-		if !strings.Contains(series, `headroom_pod_network_transmitted_bytes_per_second{uid="`+string(batch.UID)) {
-			e.Errorf("the sender has no series: %s", series)
-		}
-		if now := e.sh("tc qdisc"); now != nodesQdiscs {
-			e.Errorf("the node's qdiscs were\n%s\nand are\n%s", nodesQdiscs, now)
-		}
-		e.flood(batch, "receive", cluster.FarAddress)
-		e.awaitFeature(api.FeatureNetworkQoS, api.StateActive, "Mbit/s inbound")
-		e.awaitBeside(client, batch, "protected from a receiver", isProtected)
-
-		for _, replace := range []func(){e.killAgent, e.upgradeAgent} {
-			replace()
-			e.awaitBeside(client, batch, "protected by the next agent", isProtected)
-		}
-		e.expectNoRelease(api.FeatureNetworkQoS)
-
-		e.must(batch.EndFlood(e.ctx))
-		e.configure("network: {qos: {enabled: false}}")
-		e.await(func() error { return unless(e.shaping(batch, e.service) == untouched, "%s", e.shaping(batch)) })
 	})
 }
 
-func TestNetworkLimitsLeaveOtherTrafficAlone(t *testing.T) {
-	on(t, "host", func(e *env) {
-		e.configure(statedLink)
-		client := e.farClient()
-		spec := cluster.Workload{Name: "capped", Class: api.ClassBatch, Args: []string{"-spin=0"}}
-		capped := spec.Manifest(e.node)
-		capped.Annotations["kubernetes.io/egress-bandwidth"] = "20M"
-		spec.Name = "on-host"
-		onHost := spec.Manifest(e.node)
-		onHost.Spec.HostNetwork = true
-		pods := e.startAll(capped, onHost)
-		batch := e.bestEffort
-		e.mark(batch)
-		e.awaitShaped(batch)
-		e.awaitEvent(pods[1].Name, "LimitRefused", "it has hostNetwork")
+func serviceIsProtectedOnTheLink(e *env, client *cluster.Pod) {
+	config, prompt := "", 5*time.Millisecond
+	if e.node.Guest() {
+		// The emulator alone delays packets by more than the agent tolerates by default.
+		config, prompt = "network: {qos: {delay: 10ms}}", 15*time.Millisecond
+	}
+	protected := func(b beside) bool { return b.median < prompt && b.rate > 0.4*linkRate }
+	batch := e.bestEffort
+	e.settle("mode: observe")
+	nodesQdiscs := e.sh("tc qdisc")
+	untouched := e.shaping(batch, e.service)
 
-		before := e.shapedPackets(batch)
-		send := func(port string) {
-			e.inNetworkOf(batch, "for _ in {1..20}; do echo >/dev/udp/"+cluster.FarAddress+"/"+port+"; done")
-		}
-		send("53")
-		// This comes from the node, as a probe does.
-		e.control(batch, http.MethodGet, "/ready")
-		if passed := e.shapedPackets(batch) - before; passed > 0 {
-			e.Errorf("%d packets of DNS or a probe went through the limit", passed)
-		}
-		send("54")
-		e.await(func() error { return unless(e.shapedPackets(batch) >= before+20, "other packets pass the limit by") })
-
-		e.flood(batch, "send", e.proxy.Status.PodIP)
-		e.awaitBeside(client, batch, "free on the node", func(b beside) bool { return b.rate > 3*linkRate })
-		e.must(batch.EndFlood(e.ctx))
-
-		// The runtime gives the plugin's limit a burst of 512 MiB, which only traffic on the node can use up quickly.
-		atPluginsLimit := movesBetween(0.3*linkRate, 0.5*linkRate)
-		e.awaitShaped(pods[0])
-		for _, target := range []string{e.proxy.Status.PodIP, cluster.FarAddress} {
-			e.flood(pods[0], "send", target)
-			e.awaitBeside(client, pods[0], "held by the bandwidth plugin", atPluginsLimit)
-		}
-
-		if strings.Contains(strings.Join(e.records(), "\n"), `"old":"incomplete"`) {
-			e.Error("a limit has lost its filters")
-		}
-
-		// The kubelet takes most of a minute over this.
-		if long() {
-			e.must(pods[0].EndFlood(e.ctx))
-			e.replaceSandbox(pods[0])
-			e.awaitShaped(pods[0])
-		}
+	e.flood(batch, "send", cluster.FarAddress)
+	e.awaitBeside(client, batch, "delayed", func(b beside) bool { return b.median > 2*prompt })
+	if now := e.shaping(batch, e.service); now != untouched {
+		e.Errorf("observe mode has changed a pod: %s", now)
+	}
+	e.configure(config)
+	e.expectSteady(client, batch, "protected from a sender", protected)
+	e.awaitFeature(api.FeatureNetworkQoS, api.StateActive, "Mbit/s outbound")
+	e.awaitReport(func(s api.NodeMetricStatus) error {
+		sent := s.Pods[batch.UID].NetworkTransmitted
+		return unless(sent != nil && sent.Value() > mib, "the sender is reported with %v", sent)
 	})
+	if now := e.sh("tc qdisc"); now != nodesQdiscs {
+		e.Errorf("the node's qdiscs were\n%s\nand are\n%s", nodesQdiscs, now)
+	}
+	e.flood(batch, "receive", cluster.FarAddress)
+	e.awaitFeature(api.FeatureNetworkQoS, api.StateActive, "Mbit/s inbound")
+	e.awaitBeside(client, batch, "protected from a receiver", protected)
+
+	e.must(batch.EndFlood(e.ctx))
+	e.configure("network: {qos: {enabled: false}}")
+	e.await(func() error { return unless(e.shaping(batch, e.service) == untouched, "%s", e.shaping(batch)) })
+}
+
+func dnsAndProbesAreNotLimited(e *env) {
+	batch := e.bestEffort
+	e.configure(statedLink)
+	e.awaitShaped(batch)
+	before := e.shapedPackets(batch)
+	send := func(port string) {
+		e.inNetworkOf(batch, "for _ in {1..20}; do echo >/dev/udp/"+cluster.FarAddress+"/"+port+"; done")
+	}
+	send("53")
+	// This comes from the node, as a probe does.
+	e.sh(`exec 3<>/dev/tcp/%s/8080; printf 'GET /ready HTTP/1.0\r\n\r\n' >&3; cat <&3`, batch.Status.PodIP)
+	if passed := e.shapedPackets(batch) - before; passed > 0 {
+		e.Errorf("%d packets of DNS or a probe went through the limit", passed)
+	}
+	send("54")
+	e.await(func() error { return unless(e.shapedPackets(batch) >= before+20, "other packets pass the limit by") })
+}
+
+func otherTrafficIsLeftAlone(e *env, client *cluster.Pod) {
+	manifest := cluster.Workload{Name: "capped", Class: api.ClassBatch, Args: []string{"-spin=0"}}.Manifest(e.node)
+	manifest.Annotations["kubernetes.io/egress-bandwidth"] = "20M"
+	capped := e.start(manifest)
+	e.flood(e.bestEffort, "send", e.proxy.Status.PodIP)
+	e.awaitBeside(client, e.bestEffort, "free on the node", func(b beside) bool { return b.rate > 3*linkRate })
+	e.must(e.bestEffort.EndFlood(e.ctx))
+
+	// The runtime gives the plugin's limit a burst of 512 MiB, which only traffic on the node can use up quickly.
+	e.awaitShaped(capped)
+	for _, target := range []string{e.proxy.Status.PodIP, cluster.FarAddress} {
+		e.flood(capped, "send", target)
+		e.awaitBeside(client, capped, "held by the bandwidth plugin", movesBetween(0.3*linkRate, 0.5*linkRate))
+	}
+	if strings.Contains(strings.Join(e.records(), "\n"), `"old":"incomplete"`) {
+		e.Error("a limit has lost its filters")
+	}
+
+	// The kubelet takes most of a minute over this.
+	if long() {
+		e.must(capped.EndFlood(e.ctx))
+		e.replaceSandbox(capped)
+		e.awaitShaped(capped)
+	}
 }
 
 // replaceSandbox gives a pod a new network namespace.
@@ -189,18 +176,12 @@ func (e *env) replaceSandbox(pod *cluster.Pod) {
 }
 
 // The kernel keeps queued packets that a lower rate's bucket can never hold.
-func TestALoweredNetworkLimitStillPassesTraffic(t *testing.T) {
-	on(t, "host", func(e *env) {
-		e.configure("network: {qos: {linkRate: 600M, delay: 1s}}")
-		client := e.farClient()
-		e.must(cluster.SetLinkRate(e.ctx, 1000))
-		batch := e.bestEffort
-		e.mark(batch)
-		e.flood(batch, "send", cluster.FarAddress)
-		for _, megabits := range []float64{600, 10} {
-			e.configure(fmt.Sprintf("network: {qos: {linkRate: %gM, delay: 1s}}", megabits))
-			rate := megabits * 1e6 / 8
-			e.awaitBeside(client, batch, "at its limit", movesBetween(rate/2, rate))
-		}
-	})
+func aLoweredLimitStillPassesTraffic(e *env, client *cluster.Pod) {
+	e.must(cluster.SetLinkRate(e.ctx, 1000))
+	e.flood(e.bestEffort, "send", cluster.FarAddress)
+	for _, megabits := range []float64{600, 10} {
+		e.configure(fmt.Sprintf("network: {qos: {linkRate: %gM, delay: 1s}}", megabits))
+		rate := megabits * 1e6 / 8
+		e.awaitBeside(client, e.bestEffort, "at its limit", movesBetween(rate/2, rate))
+	}
 }

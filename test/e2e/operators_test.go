@@ -6,6 +6,8 @@ import (
 
 	batchv1 "k8s.io/api/batch/v1"
 	corev1 "k8s.io/api/core/v1"
+
+	"github.com/headroom-dev/headroom/test/cluster"
 )
 
 // These cases have the objects that other projects' operators write for scheduler-plugins. No operator runs.
@@ -130,6 +132,7 @@ func infrastructureKeepsItsScheduler(e *env) {
 	e.Cleanup(func() { e.kubectl("delete", "--filename", example) })
 	const probe = "kubectl run probe --image=none --dry-run=server --output=jsonpath={.spec.schedulerName}"
 	e.says(probe, schedulerName)
+	e.says(probe+" --namespace="+cluster.Namespace, corev1.DefaultSchedulerName)
 	for _, marks := range []string{
 		`"spec":{"hostNetwork":true}`,
 		`"spec":{"priorityClassName":"system-cluster-critical"}`,

@@ -9,6 +9,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/utils/cpuset"
 
 	"github.com/headroom-dev/headroom/api"
 	"github.com/headroom-dev/headroom/test/cluster"
@@ -121,3 +122,49 @@ func (e *env) memoryPercent(plus int) float64 {
 
 // ownFile is where a container sees one of its own cgroup's files.
 func (e *env) ownFile(v1, v2 string) string { return e.node.File("", e.node.Either(v1, v2)) }
+
+func (e *env) pod(pod *cluster.Pod) *corev1.Pod {
+	e.Helper()
+	now, err := cluster.Get[corev1.Pod](e.ctx, e.cluster, cluster.PodPath(pod.Pod))
+	e.must(err)
+	return now
+}
+
+// signal sends one to a container's first process.
+func (e *env) signal(pod *corev1.Pod, name string) {
+	e.Helper()
+	_, id, _ := strings.Cut(pod.Status.ContainerStatuses[0].ContainerID, "://")
+	e.sh("kill -%s $(</run/containerd/io.containerd.runtime.v2.task/k8s.io/%s/init.pid)", name, id)
+}
+
+// allowedCPUs is where the kernel lets a pod's threads run.
+func (e *env) allowedCPUs(pod *cluster.Pod) cpuset.CPUSet {
+	e.Helper()
+	lists := e.sh(`for pid in $(cat %s); do grep -h Cpus_allowed_list /proc/$pid/task/*/status; done | `+
+		`cut -f2 | sort -u`,
+		strings.Replace(e.node.File(pod.Cgroup+"/*", "cpu.procs"), "cpu.procs", "cgroup.procs", 1))
+	set, err := cpuset.Parse(strings.ReplaceAll(lists, "\n", ","))
+	e.must(err)
+	return set
+}
+
+// restartContainer kills a pod's container for the first time, and waits for the next.
+func (e *env) restartContainer(pod *cluster.Pod) {
+	e.Helper()
+	e.signal(e.pod(pod), "KILL")
+	e.await(func() error {
+		status := e.pod(pod).Status.ContainerStatuses[0]
+		return unless(status.RestartCount == 1 && status.Ready, "the container has not restarted: %+v", status)
+	})
+}
+
+// awaitLimited waits until the shapes, marked and spinning under a fixed cpuset budget, have every knob set.
+func (e *env) awaitLimited() {
+	e.Helper()
+	e.awaitFile(e.node.WeightFile(e.burstable.Cgroup), e.lowestWeight())
+	e.awaitFile(e.node.WeightFile(e.guaranteed.Cgroup), e.lowestWeight())
+	e.awaitHeld(e.shapes()...)
+	if allowed := e.allowedCPUs(e.burstable); allowed.Size() == e.node.CPUs {
+		e.Errorf("batch work may run on all of CPUs %v", allowed)
+	}
+}

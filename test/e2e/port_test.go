@@ -64,7 +64,7 @@ func seriesAboutPodsTakeARight(e *env, client *kube.Client) {
 	for caller, token := range tenants {
 		for _, path := range []string{
 			"/metrics", "/metrics?name[]=headroom_pod_network_transmitted_bytes_per_second", "/metrics/", "/healthz",
-			"/readyz", "/", "/records", "/history/pod", "/debug/pprof/heap", "/debug/vars",
+			"/readyz", "/", "/records", "/history/reply", "/debug/pprof/heap", "/debug/vars",
 		} {
 			text, err := cluster.Scrape(e.ctx, port.URL+path, token)
 			e.must(err)

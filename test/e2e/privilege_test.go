@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"net/http"
 	"strings"
-	"testing"
 
 	"github.com/headroom-dev/headroom/test/cluster"
 )
@@ -118,52 +117,11 @@ func anAgentWritesOnlyItsOwn(e *env, agent string) {
 	}
 }
 
-func TestARealAgentConfinesItself(t *testing.T) {
-	onNewest(t, func(e *env) {
-		e.refuses("kubectl auth can-i list pods --all-namespaces --as=system:serviceaccount:"+
-			cluster.Namespace+":headroom-agent", "no")
-		// Its cleanup starts with the rights that are left, and says so if it cannot list the pods.
-		out := e.kubectl("exec", e.agent().Name, "--namespace", cluster.Namespace, "--",
-			"/headroom-agent", "cleanup", "--dry-run", "--node-name=host", "--cgroup-root=/host/cgroup")
-		e.must(unless(!strings.Contains(out, "pods are unknown"), "the cleanup said: %s", out))
-	})
-}
-
-func TestRecordsNeedTheClustersLeave(t *testing.T) {
-	on(t, "host", func(e *env) {
-		e.configure("")
-		e.mark(e.guaranteed)
-		e.Cleanup(func() {
-			e.kubectl("delete", "--ignore-not-found", "--namespace", cluster.Namespace,
-				"clusterrolebinding/reader", "rolebinding/reader")
-		})
-		explain := "headroom explain pod " + e.guaranteed.Name + " --as reader"
-		e.refuses(explain, "forbidden")
-		e.kubectl("create", "clusterrolebinding", "reader", "--clusterrole=headroom-view", "--user=reader")
-		e.says("headroom status --as reader", "host Enforcing")
-		e.says(explain, "not all could be read", "headroom-records", `cannot create resource "historyrequests"`)
-		e.kubectl("create", "rolebinding", "reader", "--role=headroom-records", "--user=reader",
-			"--namespace", cluster.Namespace)
-		e.says(explain, "has acted on it", "CPUQoS")
-
-		for port, want := range map[string]string{"9753": "404", "9754": "connection refused"} {
-			_, err := cluster.Fetch(e.ctx, http.MethodGet, "http://"+e.agent().Status.PodIP+":"+port+"/records")
-			e.must(unless(err != nil && strings.Contains(err.Error(), want),
-				"the pod's own address, port %s, gave %v", port, err))
-		}
-	})
-}
-
-func TestClassesCanBeKeptToNamespaces(t *testing.T) {
-	on(t, "host", func(e *env) {
-		e.configure(`classes: {latency: {namespaces: ["prod-*"]}}`)
-		e.markAs("latency", e.guaranteed)
-		e.awaitEvent(e.guaranteed.Name, "InvalidAnnotation",
-			"the namespace default is not in the configuration's classes.latency.namespaces; "+
-				"the pod's class is none")
-		e.says("headroom top pods "+e.guaranteed.Name, e.guaranteed.Name+" none")
-		e.awaitQuota(e.guaranteed, 200)
-		e.configure(`{classes: {latency: {namespaces: ["prod-*", "def*"]}}, cpu: {burst: {busyPercent: 100}}}`)
-		e.awaitFile(e.node.QuotaFile(e.container(e.guaranteed, "main")), e.quota(600))
-	})
+func aRealAgentConfinesItself(e *env) {
+	e.refuses("kubectl auth can-i list pods --all-namespaces --as=system:serviceaccount:"+
+		cluster.Namespace+":headroom-agent", "no")
+	// Its cleanup starts with the rights that are left, and says so if it cannot list the pods.
+	out := e.kubectl("exec", e.agent().Name, "--namespace", cluster.Namespace, "--",
+		"/headroom-agent", "cleanup", "--dry-run", "--node-name=host", "--cgroup-root=/host/cgroup")
+	e.must(unless(!strings.Contains(out, "pods are unknown"), "the cleanup said: %s", out))
 }

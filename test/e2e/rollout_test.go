@@ -10,28 +10,13 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/headroom-dev/headroom/internal/borrow"
-	"github.com/headroom-dev/headroom/test/cluster"
 )
-
-const labImage = "image.repository=lab.local/headroom-agent,image.tag=dev"
-
-// withoutHeadroom uninstalls the chart, until the test ends.
-func (e *env) withoutHeadroom() {
-	e.Helper()
-	e.Cleanup(func() {
-		e.install()
-		e.restarts = 0
-	})
-	_, err := cluster.Run(e.ctx, "helm", "uninstall", "headroom", "--wait", "--namespace", cluster.Namespace)
-	e.must(err)
-}
 
 // TestRolloutGuide runs each block of commands in docs/rollout/guide.md. The node that it removes is simulated.
 func TestRolloutGuide(t *testing.T) {
-	onNewest(t, func(e *env) {
+	onNewestUninstalled(t, func(e *env) {
 		guide, err := os.ReadFile(filepath.Join(e.cluster.Source, "docs/rollout/guide.md"))
 		e.must(err)
-		e.withoutHeadroom()
 		e.kubectl("label", "node", "host", "pool=canary")
 		e.Cleanup(func() { e.kubectl("label", "node", "host", "pool-") })
 		e.apply("default", `{apiVersion: v1, kind: Node, metadata: {name: spare},
@@ -62,35 +47,8 @@ func TestRolloutGuide(t *testing.T) {
 		e.must(unless(borrow.Converted(worker), "the worker is %s", summarise(worker)))
 
 		// The replacement of an evicted borrower must not wait for lent capacity that has gone.
-		_, err = cluster.Run(e.ctx, "helm", "uninstall", "headroom", "--wait", "--namespace", cluster.Namespace)
-		e.must(err)
+		e.uninstall()
 		worker = e.awaitOnlyPod("jobs", corev1.PodRunning)
 		e.must(unless(!borrow.Converted(worker), "after the uninstall the worker is %s", summarise(worker)))
-	})
-}
-
-func TestRenderedManifestsInstall(t *testing.T) {
-	on(t, "host", func(e *env) {
-		e.withoutHeadroom()
-		rendered, err := cluster.Run(e.ctx, "helm", "template", "headroom", e.cluster.Chart,
-			"--namespace", cluster.Namespace, "--set", labImage)
-		e.must(err)
-		manifests := e.file(rendered)
-		e.kubectl("apply", "--filename", manifests)
-		e.Cleanup(func() {
-			e.kubectl("delete", "--filename", manifests)
-			e.kubectl("wait", "--for=delete", "--timeout=2m", "pods", "--namespace", cluster.Namespace,
-				"--selector=app.kubernetes.io/part-of=headroom")
-		})
-		// It is not tried again: it must wait for the agents by itself.
-		e.must(e.outcome(true, []string{"headroom", "doctor"}, "1 of 1 nodes report"))
-		e.kubectl("apply", "--filename", manifests)
-		e.mark(e.burstable)
-		e.awaitFile(e.node.WeightFile(e.burstable.Cgroup), e.lowestWeight())
-
-		e.must(e.outcome(true, []string{"headroom", "cleanup"}, "Nothing of Headroom's is left"))
-		e.awaitFile(e.node.WeightFile(e.burstable.Cgroup), e.node.Either("614", "24"))
-		e.says("headroom status", "host NoAgent")
-		e.refuses("headroom doctor", "headroom cleanup has stopped the agents")
 	})
 }

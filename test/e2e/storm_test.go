@@ -53,7 +53,7 @@ func newStorm(e *env, seed uint64) *storm {
 		{Name: "cgroup", MountPath: witness.Mount, ReadOnly: true},
 	}
 	manifest.Spec.Containers[0].SecurityContext = &corev1.SecurityContext{Privileged: new(true)}
-	e.configure("mode: observe")
+	e.settle("mode: observe")
 	s.witness, s.stock = e.start(manifest), s.files()
 	e.mark(e.shapes()...)
 	e.markAs("exclusive", e.service)
@@ -61,9 +61,11 @@ func newStorm(e *env, seed uint64) *storm {
 
 	ctx, stop := context.WithCancel(e.ctx)
 	done := make(chan struct{})
+	// The churn has a copy, since each fault gives the storm the env of its own step.
+	churner := *s
 	go func() {
 		defer close(done)
-		s.churn(ctx, rand.New(rand.NewPCG(seed, 1)))
+		churner.churn(ctx, rand.New(rand.NewPCG(seed, 1)))
 	}()
 	e.Cleanup(func() {
 		stop()
@@ -171,11 +173,11 @@ func (s *storm) awaitFindings(what string, check func(witness.Findings) bool) (w
 
 func allLimited(f witness.Findings) bool { return f.Batch > 0 && f.Limited == f.Batch && f.Pinned > 0 }
 
-// setConfig waits for no report.
+// setConfig is configure for an API server that may be starting.
 func (s *storm) setConfig(text string) {
 	s.Helper()
-	s.await(func() error {
-		_, err := s.cluster.SetConfig(s.ctx, text)
+	s.await(func() (err error) {
+		s.revision, err = s.cluster.SetConfig(s.ctx, text)
 		return err
 	})
 }

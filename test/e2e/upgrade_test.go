@@ -20,11 +20,11 @@ func TestUpgradeFromTheLastRelease(t *testing.T) {
 	if released == "" {
 		t.Skip("needs the last release, which make e2e builds from the checkout's history")
 	}
-	onNewest(t, func(e *env) {
-		e.withoutHeadroom()
+	onNewestUninstalled(t, func(e *env) {
 		stock := e.cpuFiles()
 		_, err := cluster.Run(e.ctx, "helm", "install", "headroom", filepath.Join(released, "chart"), "--wait",
-			"--namespace", cluster.Namespace, "--set", "image.repository=lab.local/headroom-agent,image.tag=released")
+			"--namespace", cluster.Namespace, "--create-namespace",
+			"--set", "image.repository=lab.local/headroom-agent,image.tag=released")
 		e.must(err)
 		borrowers := e.startBorrowersOfEveryKind()
 

@@ -33,11 +33,7 @@ func TestOperatorsWeek(t *testing.T) {
 		found, err := filepath.Glob(packages + "/*.tgz")
 		e.must(err)
 		e.cluster.Chart = found[0]
-		e.Cleanup(func() {
-			e.install()
-			e.restarts = 0
-			guest.restarts = 0
-		})
+		e.forgetDefaults()
 
 		// The lab comes with Headroom installed.
 		w.cleanUpAfterDeadAgents()

@@ -6,7 +6,6 @@ import (
 	"strings"
 	"sync"
 	"testing"
-	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	policyv1 "k8s.io/api/policy/v1"
@@ -28,18 +27,17 @@ func TestUnmodifiedWorkloadsBorrow(t *testing.T) {
 	onNewest(t, func(e *env) {
 		filler := e.fillNode()
 		e.run("the agent fits on a full node", func(e *env) {
-			e.kubectl("delete", "pod", "--namespace", cluster.Namespace, e.agent().Name)
-			e.awaitAgent()
+			e.upgradeAgent()
 			e.expectUndisturbed(append(e.shapes(), e.service, e.proxy, filler)...)
 		})
 		e.awaitRoom()
 		e.sideBySide(
+			testCase{"the agent confines itself", aRealAgentConfinesItself},
 			testCase{"a Job, a CronJob and a Deployment", threeKindsBorrow},
 			testCase{"a team at its budget waits", aTeamAtItsBudgetWaits},
 		)
 		e.run("a Job survives an eviction", aJobSurvivesAnEviction)
 		e.run("Jobs survive a falling offer", jobsSurviveAFallingOffer)
-		e.run("drain keeps borrowers bounded", drainKeepsBorrowersBounded)
 		if long() {
 			e.run("Spark", sparkSurvivesAnEviction)
 		}
@@ -108,6 +106,16 @@ func (e *env) expectLimitedRun(namespace, object string) {
 		fmt.Sprint(e.quota(200), " ", 96*mib), "CPU_LIMIT=200\x00", "MEMORY_LIMIT=96\x00", "CPU_REQUEST=50\x00")
 }
 
+// expectLimitedUse reads what a reporter prints as it ends.
+func (e *env) expectLimitedUse(namespace, object string) {
+	e.Helper()
+	var used int
+	printed := e.kubectl("logs", "--namespace", namespace, object, "--tail=1")
+	if _, err := fmt.Sscanf(printed, "used %dm", &used); err != nil || used == 0 || used > 230 {
+		e.Errorf("under a limit of 200m, %s printed %q", object, printed)
+	}
+}
+
 func (e *env) awaitComplete(namespace, job string) {
 	e.Helper()
 	e.await(func() error {
@@ -146,8 +154,7 @@ func threeKindsBorrow(e *env) {
 	manifests := []string{
 		jobManifest("job", "", "", e.reporter("Never", "-job=3s")),
 		borrowingDeployment("worker", e.reporter("Always", "-quiet")),
-		`{apiVersion: batch/v1, kind: CronJob, metadata: {name: cron}, spec: {schedule: "* * * * *",
-			concurrencyPolicy: Forbid,
+		`{apiVersion: batch/v1, kind: CronJob, metadata: {name: cron}, spec: {schedule: "* * * * *", suspend: true,
 			jobTemplate: {spec: {template: {spec: {` + e.reporter("OnFailure", "-job=3s") + `}}}}}}`,
 	}
 	e.ruledTeam("label-off", "", manifests...)
@@ -156,19 +163,12 @@ func threeKindsBorrow(e *env) {
 	e.expectLimitedRun("label-on", "deployment/worker")
 	e.expectLimitedRun("label-on", "job/job")
 	e.awaitComplete("label-on", "job")
-	var used int
-	printed := e.kubectl("logs", "--namespace=label-on", "job/job", "--tail=1")
-	if _, err := fmt.Sscanf(printed, "used %dm", &used); err != nil || used == 0 || used > 230 {
-		e.Errorf("under a limit of 200m, the Job printed %q", printed)
-	}
-	var scheduled string
-	e.await(func() error {
-		jobs := strings.Fields(e.kubectl("get", "jobs", "--namespace=label-on", "--output=jsonpath={..metadata.name}"))
-		scheduled = jobs[0]
-		return unless(strings.HasPrefix(scheduled, "cron-"), "the CronJob has not run")
-	})
-	e.expectLimitedRun("label-on", "job/"+scheduled)
-	e.awaitComplete("label-on", scheduled)
+	e.expectLimitedUse("label-on", "job/job")
+	// This is the Job that the next minute would bring.
+	e.kubectl("create", "job", "scheduled", "--from=cronjob/cron", "--namespace=label-on")
+	e.kubectl("create", "job", "scheduled", "--from=cronjob/cron", "--namespace=label-off")
+	e.expectLimitedRun("label-on", "job/scheduled")
+	e.awaitComplete("label-on", "scheduled")
 
 	e.await(func() error {
 		refused := e.kubectl("get", "pods", "--namespace=label-off", "--field-selector=spec.nodeName=",
@@ -264,53 +264,6 @@ func jobsSurviveAFallingOffer(e *env) {
 		return errors.New("the Job has no second pod")
 	})
 	e.awaitComplete("late", "job")
-}
-
-func drainKeepsBorrowersBounded(e *env) {
-	e.awaitRoom()
-	// Only the agent limits this borrower.
-	borrower := e.start(e.borrower("by-hand", "-spin=2"))
-	e.mark(e.burstable)
-	e.spin(1, e.burstable)
-	e.awaitUse(borrower, 100, 230)
-	e.awaitFile(e.node.WeightFile(e.burstable.Cgroup), e.lowestWeight())
-	limits := func() string {
-		return e.read(e.node.QuotaFile(e.container(borrower, "main"))) + " " +
-			e.read(e.node.File(borrower.Cgroup, e.node.Either("memory.limit_in_bytes", "memory.max")))
-	}
-	before := limits()
-
-	uses := make(chan [][]api.Millicores, 1)
-	go func() {
-		// An error leaves no turns, which fails below.
-		turns, _ := e.node.Uses(e.ctx, 500*time.Millisecond, 24, borrower.Cgroup)
-		uses <- turns
-	}()
-	e.configure("mode: drain")
-	e.says("headroom status host", "host Draining", "pods left on lent capacity: 1")
-	e.awaitFile(e.node.WeightFile(e.burstable.Cgroup), e.node.Either("614", "24"))
-	e.awaitLent(func(l corev1.ResourceList) bool { return workload.Lent(l) == amount(200, 96) })
-	e.kubectl("delete", "pod", "--namespace", cluster.Namespace, e.agent().Name)
-	e.awaitAgent()
-	turns := <-uses
-	e.must(unless(len(turns) == 24, "only %d turns were measured", len(turns)))
-	for _, turn := range turns {
-		// Half a second can hold parts of six quota periods.
-		e.must(unless(turn[0] < 300, "under a limit of 200m, the borrower used %v", turns))
-	}
-	for _, record := range e.records() {
-		released := strings.Contains(record, string(borrower.UID)) && strings.Contains(record, `"action":"release"`)
-		e.must(unless(!released || !strings.Contains(record, `"policy":"Limits"`), "a limit was lifted: %s", record))
-	}
-	e.must(unless(limits() == before, "its limits were %s, and are %s", before, limits()))
-	e.says("headroom doctor")
-
-	e.configure("mode: observe")
-	e.says("headroom status host", "host Observing")
-	e.awaitUse(borrower, 100, 230)
-	e.must(unless(limits() == before, "its limits were %s, and in observe mode are %s", before, limits()))
-	e.must(borrower.Delete(e.ctx))
-	e.awaitLent(func(l corev1.ResourceList) bool { return workload.Lent(l) == workload.Amount{} })
 }
 
 func aJobCompletesOnOrdinaryCapacity(e *env, filler *cluster.Pod) {

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"os"
@@ -35,8 +36,8 @@ func runCluster(ctx context.Context, dir string) error {
 		return err
 	}
 	if s.Guest {
-		progress("booting the guest")
-		if err := startGuest(ctx, s, host.Token); err != nil {
+		// The disk gets a copy of containerd's folder, which the host node must not have used yet.
+		if err := buildGuestDisk(ctx, s, host.Token); err != nil {
 			return err
 		}
 	}
@@ -44,13 +45,18 @@ func runCluster(ctx context.Context, dir string) error {
 	if err := startHostNode(ctx); err != nil {
 		return err
 	}
+	var first error
+	if s.BeforeGuest != "" {
+		first = attached(exec.CommandContext(ctx, "sh", "-c", s.BeforeGuest)).Run()
+	}
 	if s.Guest {
-		if err := awaitNode(ctx, "guest", "guest"); err != nil {
+		progress("booting the guest")
+		if err := startGuest(ctx, s); err != nil {
 			return err
 		}
 	}
 	progress("ready")
-	return attached(exec.CommandContext(ctx, s.Command[0], s.Command[1:]...)).Run()
+	return cmp.Or(attached(exec.CommandContext(ctx, s.Command[0], s.Command[1:]...)).Run(), first)
 }
 
 func startControlPlane(ctx context.Context) error {
@@ -69,8 +75,6 @@ func startControlPlane(ctx context.Context) error {
 		"--authorization-mode=Node,RBAC", "--enable-admission-plugins=NodeRestriction",
 		"--kubelet-preferred-address-types=InternalIP",
 		"--audit-policy-file=audit.yaml", "--audit-log-path=/var/log/audit.log",
-		// For docs/examples/default-scheduler.yaml. It is on by itself from 1.36.
-		"--feature-gates=MutatingAdmissionPolicy=true", "--runtime-config=admissionregistration.k8s.io/v1beta1=true",
 		// A simulated node is ready from the start. Untainting thousands would take minutes.
 		"--disable-admission-plugins=TaintNodesByCondition")
 	if err := await(ctx, "kube-apiserver", "kubectl", "get", "--raw", "/readyz"); err != nil {

@@ -22,7 +22,7 @@ func addFarHost(ctx context.Context) error {
 		ip -n far route add 10.79.0.0/23 via 10.77.0.1
 		ip -n far route add 10.80.0.0/24 via 10.77.0.2
 
-		install ` + labDir + `/link.sh ` + labDir + `/bin/link-rate
+		install -D ` + labDir + `/link.sh ` + labDir + `/bin/link-rate
 		link-rate 200`
 	return execute(ctx, "sh", "-ec", script)
 }

@@ -16,11 +16,7 @@ const (
 
 // startGuest boots the second node: cgroup v2, systemd, and two sockets of two
 // cores with two threads each, every socket a NUMA node.
-func startGuest(ctx context.Context, s spec, token string) error {
-	disk := filepath.Join(s.Dir, "guest.img")
-	if err := buildGuestDisk(ctx, s, token, disk); err != nil {
-		return err
-	}
+func startGuest(ctx context.Context, s spec) error {
 	if err := addVolume(ctx); err != nil {
 		return err
 	}
@@ -40,12 +36,14 @@ func startGuest(ctx context.Context, s spec, token string) error {
 			"softlockup_panic=1 panic=-1 sysctl.kernel.softlockup_panic=0 "+
 			// The guest's CPUs share a few real ones, so Go's spinning threads only slow each other.
 			"systemd.setenv=GOMAXPROCS=2",
-		"-drive", "file="+disk+",if=none,id=disk,format=raw,cache=unsafe", "-device", "nvme,serial=disk,drive=disk",
+		"-drive", "file="+s.guestDisk()+",if=none,id=disk,format=raw,cache=unsafe", "-device", "nvme,serial=disk,drive=disk",
 		"-drive", "file="+volumeImage+",if=none,id=volume,format=raw,"+volumeLimits,
 		"-device", "virtio-blk-pci,drive=volume",
 		"-netdev", "tap,id=net,ifname=tap0,script=no,downscript=no", "-device", "virtio-net-pci,netdev=net,romfile=")
-	return nil
+	return awaitNode(ctx, "guest", "guest")
 }
+
+func (s spec) guestDisk() string { return filepath.Join(s.Dir, "guest.img") }
 
 // addVolume makes the two file systems that config/guest/lab-volume.service mounts.
 func addVolume(ctx context.Context) error {
@@ -56,7 +54,7 @@ func addVolume(ctx context.Context) error {
 	return execute(ctx, "sh", "-euc", script, "sh", volumeImage)
 }
 
-func buildGuestDisk(ctx context.Context, s spec, token, disk string) error {
+func buildGuestDisk(ctx context.Context, s spec, token string) error {
 	root := filepath.Join(s.Dir, "guest")
 	guest := node{Name: "guest", Driver: "systemd", PodSubnet: "10.80.0.0/24", CNI: "/usr/local/bin", Token: token}
 	if err := guest.render(root + labDir); err != nil {
@@ -88,5 +86,5 @@ func buildGuestDisk(ctx context.Context, s spec, token, disk string) error {
 		rm -rf "$root"`
 	t := s.Tools
 	return execute(ctx, "sh", "-euc", script, "sh",
-		root, disk, t.Debian, t.Kubernetes, t.Containerd, t.Runc, t.CNI, t.Crun, t.Servers)
+		root, s.guestDisk(), t.Debian, t.Kubernetes, t.Containerd, t.Runc, t.CNI, t.Crun, t.Servers)
 }

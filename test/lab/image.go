@@ -69,26 +69,25 @@ func (i image) tag() string {
 	return "dev"
 }
 
-// program returns the file of one of the image's programs.
-func (i image) program(ctx context.Context, s spec, source string) (string, error) {
+// compile returns the folder that holds the image's programs. It outlasts the lab, so the next one need not link them.
+func (i image) compile(ctx context.Context, s spec) (string, error) {
 	if i.released != "" {
-		return path.Join(i.released, path.Base(source)), nil
+		return i.released, nil
 	}
-	program := s.outside("bin/" + path.Base(source))
-	_, err := inSource(ctx, s, "env", "CGO_ENABLED=0", "go", "build", "-C", i.module,
-		"-ldflags=-s -w "+i.ldflags, "-o", program, source)
-	return program, err
+	args := []string{"CGO_ENABLED=0", "go", "build", "-C", i.module, "-ldflags=-s -w " + i.ldflags, "-o", s.programs()}
+	_, err := inSource(ctx, s, "env", append(args, i.programs...)...)
+	return s.programs(), err
 }
 
 // build writes lab.local/NAME:TAG as an archive that ctr can import.
 func (i image) build(ctx context.Context, s spec) error {
+	folder, err := i.compile(ctx, s)
+	if err != nil {
+		return err
+	}
 	members := i.more
 	for _, source := range i.programs {
-		program, err := i.program(ctx, s, source)
-		if err != nil {
-			return err
-		}
-		code, err := os.ReadFile(program)
+		code, err := os.ReadFile(path.Join(folder, path.Base(source)))
 		if err != nil {
 			return err
 		}

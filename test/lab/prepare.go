@@ -9,6 +9,8 @@ import (
 	"path/filepath"
 	"runtime"
 	"strings"
+
+	"golang.org/x/sync/errgroup"
 )
 
 type tools struct {
@@ -17,9 +19,19 @@ type tools struct {
 
 // prepare does all that needs the network or the Go toolchain, before the lab is cut off.
 func prepare(ctx context.Context, s *spec) error {
-	if err := installTools(ctx, s); err != nil {
+	var group errgroup.Group
+	var found tools
+	group.Go(func() (err error) {
+		found, err = installTools(ctx, *s)
 		return err
-	}
+	})
+	group.Go(func() error { return buildImages(ctx, *s) })
+	err := group.Wait()
+	s.Tools = found
+	return err
+}
+
+func buildImages(ctx context.Context, s spec) error {
 	for _, dir := range []string{s.outside("images"), s.Dir + "/var/log"} {
 		if err := os.MkdirAll(dir, 0o755); err != nil {
 			return err
@@ -38,7 +50,7 @@ func prepare(ctx context.Context, s *spec) error {
 	}
 	if s.Guest {
 		var err error
-		agent.more, err = nvmlHelper(ctx, *s)
+		agent.more, err = nvmlHelper(ctx, s)
 		if err != nil {
 			return fmt.Errorf("building the GPU helper: %w", err)
 		}
@@ -54,19 +66,18 @@ func prepare(ctx context.Context, s *spec) error {
 		})
 	}
 	for _, i := range images {
-		if err := i.build(ctx, *s); err != nil {
+		if err := i.build(ctx, s); err != nil {
 			return fmt.Errorf("building the %s image: %w", i.name(), err)
 		}
 	}
 	return nil
 }
 
-func installTools(ctx context.Context, s *spec) error {
+func installTools(ctx context.Context, s spec) (t tools, err error) {
 	type tool struct {
 		name string
 		dir  *string
 	}
-	t := &s.Tools
 	wanted := []tool{
 		{"kubernetes", &t.Kubernetes}, {"helm", &t.Helm}, {"containerd", &t.Containerd},
 		{"runc", &t.Runc}, {"cni", &t.CNI}, {"etcd", &t.Etcd},
@@ -77,22 +88,26 @@ func installTools(ctx context.Context, s *spec) error {
 	packages := "ip:iproute2"
 	if s.Guest {
 		if runtime.GOARCH != "amd64" {
-			return errors.New("the guest runs the host's programs, so it needs an amd64 host")
+			return t, errors.New("the guest runs the host's programs, so it needs an amd64 host")
 		}
 		wanted = append(wanted, tool{"debian", &t.Debian}, tool{"qemu", &t.QEMU}, tool{"crun", &t.Crun})
 		packages += " mkfs.ext4:e2fsprogs"
 	}
-	if _, err := inSource(ctx, *s, "bash", "-c", ". hack/packages.sh && need "+packages); err != nil {
-		return err
+	if _, err := inSource(ctx, s, "bash", "-c", ". hack/packages.sh && need "+packages); err != nil {
+		return t, err
 	}
+	var names []string
 	for _, w := range wanted {
-		var err error
-		*w.dir, err = inSource(ctx, *s, "hack/tool", w.name)
-		if err != nil {
-			return err
-		}
+		names = append(names, w.name)
 	}
-	return nil
+	folders, err := inSource(ctx, s, "hack/tool", names...)
+	if err != nil {
+		return t, err
+	}
+	for i, folder := range strings.Split(folders, "\n") {
+		*wanted[i].dir = folder
+	}
+	return t, nil
 }
 
 func findSource() (string, error) {

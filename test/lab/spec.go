@@ -15,6 +15,8 @@ const labDir = "/var/lib/lab"
 type spec struct {
 	Command                   []string
 	Guest, Scheduler, Servers bool
+	// BeforeGuest is a shell command to run while the host is the only node.
+	BeforeGuest string
 	// Source is the root of the checkout.
 	Source string
 	// Dir holds everything that the lab writes.
@@ -53,11 +55,15 @@ func (s spec) outside(name string) string {
 	return filepath.Join(s.Dir, labDir, name)
 }
 
+// programs is the folder of those that the images hold.
+func (s spec) programs() string { return filepath.Join(s.Source, "bin/images") + "/" }
+
 // environment is what programs inside the lab get on top of the caller's.
 func (s spec) environment() []string {
 	t := s.Tools
 	path := []string{
-		t.Kubernetes, t.Helm, t.Containerd, t.Runc, t.Etcd, labDir + "/bin", os.Getenv("PATH"), "/usr/sbin", "/sbin",
+		t.Kubernetes, t.Helm, t.Containerd, t.Runc, t.Etcd, labDir + "/bin", s.programs(),
+		os.Getenv("PATH"), "/usr/sbin", "/sbin",
 	}
 	path = slices.DeleteFunc(path, func(dir string) bool { return dir == "" })
 	return []string{

@@ -56,32 +56,3 @@ func TestUnderCrun(t *testing.T) {
 		})
 	})
 }
-
-func TestHugePagesAreNotUse(t *testing.T) {
-	on(t, "guest", func(e *env) {
-		e.configure(unsuppressed)
-		e.Cleanup(func() { e.sh("echo 0 >/proc/sys/vm/nr_hugepages") })
-		e.sh("sync; echo 1 >/proc/sys/vm/drop_caches; echo 400 >/proc/sys/vm/nr_hugepages")
-		huge := e.meminfo("Hugetlb")
-		if huge < 600 {
-			e.Fatalf("the kernel found only %d MiB of huge pages", huge)
-		}
-		e.mark(e.bestEffort)
-		e.hold(e.bestEffort, 100)
-		e.Cleanup(func() { e.hold(e.bestEffort, 0) })
-
-		// Counted as use, the huge pages would take the node over this.
-		size := e.meminfo("MemTotal") - huge
-		threshold := 100 * float64(size-e.meminfo("MemAvailable")+250) / float64(size)
-		eviction := fmt.Sprintf("\neviction: {memory: {thresholdPercent: %.1f, reliefPercent: 1}}", threshold)
-		e.configure(unsuppressed + eviction)
-		e.Cleanup(func() { e.configure("") })
-		e.awaitReport(func(s api.NodeMetricStatus) error {
-			return unless(s.Lending != nil && int(s.Lending.Memory.Capacity.Value()/mib)-size <= 1,
-				"the sum is %+v", s.Lending)
-		})
-		e.use(e.bestEffort)
-		e.awaitFeature(api.FeatureEviction, api.StateActive, "nothing calls for an eviction")
-		e.expectUndisturbed(e.bestEffort)
-	})
-}

@@ -5,46 +5,12 @@ import (
 	"strconv"
 	"strings"
 	"testing"
-	"time"
 
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/api/resource"
 
 	"github.com/headroom-dev/headroom/api"
 	"github.com/headroom-dev/headroom/test/cluster"
 )
-
-func TestAForceDeletedBorrowerStaysLimited(t *testing.T) {
-	onHostUnlessLong(t, func(e *env) {
-		e.awaitRoom()
-		manifest := e.borrower("forced", "-linger", "-spin=1")
-		manifest.Spec.TerminationGracePeriodSeconds = new(int64(3600))
-		pod := e.start(manifest)
-		e.awaitUse(pod, 100, 230)
-		e.kubectl("delete", "pod", pod.Name, "--wait=false")
-		e.awaitEvent(pod.Name, "Killing", "")
-		e.kubectl("delete", "pod", pod.Name, "--force", "--grace-period=0")
-		e.Cleanup(func() { e.signal(pod.Pod, "KILL") })
-
-		expectLimited := func() {
-			e.Helper()
-			since := time.Now()
-			e.configure(generous + "\n# " + since.String())
-			report := e.awaitReport(func(s api.NodeMetricStatus) error {
-				return unless(len(s.Pods) > 0, "no pod is reported")
-			})
-			use := e.use(pod)[0]
-			if use < 100 || use > 230 || report.Pods[pod.UID].Class != api.ClassBatch {
-				e.Errorf("it uses %v, and is reported as %+v", use, report.Pods[pod.UID])
-			}
-		}
-		expectLimited()
-		e.signal(new(e.agent()), "KILL")
-		e.restarts++
-		e.await(func() error { return e.node.AgentRestarts(e.ctx, e.restarts) })
-		expectLimited()
-	})
-}
 
 // Four spinning batch pods share 100m. The last has a probe as costly as starting Python, and a second's work to save.
 func TestAPodAtTheFloorIsSlowNotDead(t *testing.T) {
@@ -61,7 +27,7 @@ func TestAPodAtTheFloorIsSlowNotDead(t *testing.T) {
 		manifest.Spec.TerminationGracePeriodSeconds = new(int64(30))
 		manifest.Spec.Containers[0].LivenessProbe = &corev1.Probe{
 			ProbeHandler:  corev1.ProbeHandler{Exec: &corev1.ExecAction{Command: []string{"/workload", "-work=50ms"}}},
-			PeriodSeconds: 3, FailureThreshold: 3,
+			PeriodSeconds: 2, FailureThreshold: 3,
 		}
 		e.mark(e.shapes()...)
 		e.spin(1, e.shapes()...)
@@ -97,30 +63,5 @@ func TestAPodAtTheFloorIsSlowNotDead(t *testing.T) {
 		if ended := e.pod(pod).Status.ContainerStatuses[0].State.Terminated; ended.ExitCode != 0 {
 			e.Errorf("it did not save its work: %+v", ended)
 		}
-	})
-}
-
-// From Kubernetes 1.36, the kubelet reads a pod's own resources back from its cgroup.
-func TestPodLevelLimitsSurviveABurst(t *testing.T) {
-	onBoth(t, func(e *env) {
-		e.configure("cpu: {burst: {credit: 1s, startCredit: 5s, busyPercent: 100}}")
-		manifest := cluster.Workload{Name: "whole", Class: api.ClassLatency, Args: []string{"-spin=0"}}.Manifest(e.node)
-		manifest.Spec.Resources = &corev1.ResourceRequirements{
-			Requests: corev1.ResourceList{corev1.ResourceCPU: resource.MustParse("50m")},
-			Limits:   corev1.ResourceList{corev1.ResourceCPU: resource.MustParse("200m")},
-		}
-		pod := e.start(manifest)
-		e.awaitRecord(pod, "set", "saved CPU credit")
-		// A changed pod is synced at once.
-		e.override(pod, "example.com/sync", "now")
-		e.await(func() error {
-			echoed := e.pod(pod).Status.Resources
-			return unless(echoed == nil || echoed.Limits.Cpu().MilliValue() > 200,
-				"the kubelet has not read the burst: %+v", echoed)
-		})
-		e.spin(1, pod)
-		e.awaitUse(pod, 150, 230)
-		e.annotate("", pod)
-		e.awaitQuota(pod, 200)
 	})
 }
