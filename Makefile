@@ -15,8 +15,6 @@ export HEADROOM_TEST_SEED := $(SEED)
 # make test runs the guest's lab and the tests of borrowing on the newest Kubernetes, and all else on the oldest.
 # KUBERNETES overrides both, but not for borrowing, which needs 1.36.
 NEWEST_KUBERNETES := 1.37.2
-# golangci-lint caches findings with their absolute paths, so two checkouts must not share its cache.
-export GOLANGCI_LINT_CACHE ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/golangci-lint/checkouts$(CURDIR)
 
 ROOT := $(filter 0,$(shell id -u))
 LAB := $(if $(ROOT),,sudo env "PATH=$$PATH" "HEADROOM_TEST_DATA=$$HEADROOM_TEST_DATA" "HEADROOM_CHART=$$HEADROOM_CHART" "KUBERNETES=$(KUBERNETES)") $(CURDIR)/bin/lab
@@ -106,13 +104,13 @@ lab: lab-programs ## Open a shell in a lab; ARGS=-guest adds the second node, an
 	$(LAB) run $(ARGS) bash
 
 verify: ## Lint, vet, and check the generated files and the compatibility of api
-	go vet ./...
-	$(call tool,golangci-lint) run
 	bash -c '. hack/packages.sh && need gcc:gcc'
+	go vet ./...
 	CGO_ENABLED=1 go vet ./cmd/headroom-nvml
-	CGO_ENABLED=1 $(call tool,golangci-lint) run ./cmd/headroom-nvml
+	go vet -C central/scheduler ./...
+	hack/golangci-lint
 	go mod tidy -diff
-	lint=$(call tool,golangci-lint) && cd central/scheduler && go vet ./... && "$$lint" run && go mod tidy -diff
+	go mod tidy -C central/scheduler -diff
 	hack/generate --check
 	hack/apidiff
 	$(call tool,helm) lint --strict charts/headroom --set scheduler.enabled=true,descheduler.enabled=true \

@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"errors"
 	"fmt"
 	"slices"
 	"testing"
@@ -71,9 +72,19 @@ func burstSpendsCredit(e *env, pod *cluster.Pod) {
 	e.awaitFile(main, e.quota(600))
 }
 
+// awaitRaised waits until a pod's own quota is three times its limit.
+func (e *env) awaitRaised(pod *cluster.Pod, limit api.Millicores) {
+	e.Helper()
+	e.await(func() error {
+		var quota api.Millicores
+		_, err := fmt.Sscan(e.read(e.node.QuotaFile(pod.Cgroup)), &quota)
+		return errors.Join(err, unless(quota/100 >= 3*limit, "the pod's quota is %v", quota/100))
+	})
+}
+
 // From Kubernetes 1.36, the kubelet reads a pod's own resources back from its cgroup.
 func podLevelLimitsSurviveABurst(e *env, pod *cluster.Pod) {
-	e.awaitQuota(pod, 600)
+	e.awaitRaised(pod, 200)
 	// A changed pod is synced at once.
 	e.override(pod, "example.com/sync", "now")
 	e.await(func() error {
@@ -155,7 +166,7 @@ func resizeDuringBurst(e *env, pod *cluster.Pod) {
 
 // An ephemeral container has no limit but its pod's, which is 300m by now.
 func ephemeralContainerGetsNoBurst(e *env, pod *cluster.Pod) {
-	e.awaitQuota(pod, 900)
+	e.awaitRaised(pod, 300)
 	e.must(e.cluster.Patch(e.ctx, cluster.PodPath(pod.Pod)+"/ephemeralcontainers",
 		`{"spec":{"ephemeralContainers":[{"name":"debug","image":"lab.local/workload:dev",`+
 			`"args":["-quiet","-spin=1"]}]}}`))

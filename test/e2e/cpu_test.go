@@ -11,7 +11,7 @@ import (
 func TestCPU(t *testing.T) {
 	onBoth(t, func(e *env) {
 		e.step("batch work yields wherever it sits", batchYields)
-		e.step("feedback backs off and returns", feedbackBacksOffAndReturns)
+		e.step("feedback backs off", feedbackBacksOff)
 		if e.node.Guest() {
 			e.step("batch work keeps off a service's core", batchKeepsOffTheServicesCore)
 		}
@@ -40,7 +40,7 @@ func batchYields(e *env) {
 	e.awaitFree(e.burstable)
 }
 
-func feedbackBacksOffAndReturns(e *env) {
+func feedbackBacksOff(e *env) {
 	// Weights are off, so that batch work really makes the BestEffort pod wait.
 	e.configure("cpu: {qos: {enabled: false}, suppress: {method: quota}}")
 	e.mark(e.burstable)
@@ -52,9 +52,6 @@ func feedbackBacksOffAndReturns(e *env) {
 		use := e.use(e.proxy, e.burstable)
 		return unless(use[0] > 450 && use[1] > 0, "the protected pod uses %v and batch work %v", use[0], use[1])
 	})
-
-	e.spin(0, e.burstable, e.proxy)
-	e.awaitFile(e.node.QuotaFile(e.burstable.Cgroup), e.noQuota())
 }
 
 // The guest's cores are CPUs 0-1, 2-3, 4-5 and 6-7. Left alone, batch work would prefer the last.

@@ -2,6 +2,7 @@ package e2e
 
 import (
 	"encoding/json"
+	"errors"
 	"fmt"
 	"strings"
 	"testing"
@@ -33,7 +34,8 @@ func TestEveryExampleApplies(t *testing.T) {
 				e.Errorf("nothing is expected of %s", name)
 			}
 			if classes[name] != "" {
-				const script = `sed -e 's|image: .*|image: lab.local/workload:dev|' -e 's/command:.*/args: [-spin=0]/' %s`
+				const script = `sed -e 's|image: .*|image: lab.local/workload:dev|' ` +
+					`-e 's/command:.*/args: [-spin=0]/' -e /schedulerName:/d %s`
 				files = append(files, "--filename="+e.file(e.sh(script, folder+name)))
 			}
 		}
@@ -53,11 +55,9 @@ func TestEveryExampleApplies(t *testing.T) {
 				seen += fmt.Sprint(strings.Split(pod.Name, "-")[0], " ", pod.Class, ";")
 			}
 			for _, want := range classes {
-				if !strings.Contains(seen, want+";") {
-					return fmt.Errorf("%q is not among %s: %w", want, seen, err)
-				}
+				err = errors.Join(err, unless(strings.Contains(seen, want+";"), "%q is not among %s", want, seen))
 			}
-			return nil
+			return err
 		})
 		complaints := e.kubectl("get", "events", "-A", "--field-selector=reason=InvalidAnnotation",
 			"--output=jsonpath={.items[*].involvedObject.name}")

@@ -87,7 +87,7 @@ func pinningThroughHotPlug(e *env) {
 // Without its GPUs, the pod would be on the first NUMA node.
 func podGetsGPUsAndTheirNUMANode(e *env) {
 	e.installGPUs()
-	e.configure(unsuppressed + "\ngpu: {devicePlugin: true}")
+	e.configure("cpu: {suppress: {enabled: false}, pinning: {bindMemory: true}}\ngpu: {devicePlugin: true}")
 	e.awaitFeature(api.FeatureNRI, api.StateActive, "")
 	e.awaitGPUs(4)
 	e.mark(e.bestEffort)
