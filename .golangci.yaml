@@ -114,11 +114,13 @@ linters:
             - github.com/headroom-dev/headroom/api
             - github.com/headroom-dev/headroom/internal/cgroup
             - github.com/headroom-dev/headroom/internal/cpualloc
+            - github.com/headroom-dev/headroom/internal/cpulist
             - github.com/headroom-dev/headroom/internal/plan
             - github.com/headroom-dev/headroom/internal/workload
             - github.com/headroom-dev/headroom/metrics$
             - github.com/headroom-dev/headroom/qos/iobudget
             - github.com/headroom-dev/headroom/qos/policy
+            - github.com/headroom-dev/headroom/resctrl
             - github.com/headroom-dev/headroom/topology
           deny: *ours
         agent:
@@ -163,6 +165,7 @@ linters:
             - github.com/headroom-dev/headroom/central
             - github.com/headroom-dev/headroom/gpu$
             - github.com/headroom-dev/headroom/internal
+            - github.com/headroom-dev/headroom/topology
           deny: *ours
         cmd:
           list-mode: lax

@@ -68,12 +68,12 @@ func (e *env) checkAgent() {
 	}
 }
 
-// decisions reads the agent's own count of its records, from /metrics.
-func (e *env) decisions(policy api.FeatureName, action string) (count int) {
+// repairs reads the agent's own count of them, from /metrics.
+func (e *env) repairs(policy api.FeatureName) (count int) {
 	e.Helper()
 	text, err := cluster.Fetch(e.ctx, http.MethodGet, "http://"+e.agent().Status.PodIP+":9753/metrics")
 	e.must(err)
-	series := fmt.Sprintf(`headroom_decisions_total{action=%q,policy=%q} `, action, policy)
+	series := fmt.Sprintf(`headroom_decisions_total{action="repair",policy=%q} `, policy)
 	if _, rest, found := strings.Cut(text, series); found {
 		_, err = fmt.Sscan(rest, &count)
 		e.must(err)

@@ -43,6 +43,11 @@ func TestTheCommand(t *testing.T) {
 		e.step("resize", resizeCommand)
 		e.step("records need a role", recordsNeedARole)
 		e.step("an owner asks", anOwnerAsks)
+		e.step("import finds Koordinator's settings", importFindsTheConfigMap)
+		e.step("doctor passes in a drain", func(e *env) {
+			e.settle("mode: drain")
+			e.says("headroom doctor")
+		})
 	})
 }
 
@@ -100,4 +105,11 @@ func anOwnerAsks(e *env) {
 	e.refuses("headroom explain pod "+cluster.Namespace+"/"+e.agent().Name+" --as owner", "forbidden")
 	e.refuses("headroom trial pod "+e.service.Name+" --as owner", "the ClusterRole headroom-trial allows that")
 	e.says("kubectl get historyrequests --all-namespaces", "No resources found")
+}
+
+func importFindsTheConfigMap(e *env) {
+	e.kubectl("create", "configmap", "ack-slo-config", "--namespace=kube-system", "--from-literal="+
+		`resource-threshold-config={"clusterStrategy": {"enable": true, "cpuSuppressThresholdPercent": 37}}`)
+	e.Cleanup(func() { e.kubectl("delete", "configmap", "ack-slo-config", "--namespace=kube-system") })
+	e.says("headroom config import", "thresholdPercent: 37")
 }

@@ -20,7 +20,7 @@ func TestEveryExampleApplies(t *testing.T) {
 		e.says("headroom config show --node host", "mode observe line", `classes.exclusive.namespaces [] line`)
 		// These two hold most of what the host has to request. The next test starts them again.
 		e.kubectl("delete", "pods", e.service.Name, e.burstable.Name)
-		e.awaitRoom()
+		e.configure("lending: {cpu: {rule: request, thresholdPercent: 100}, memory: {rule: usage}}")
 		classes := map[string]string{
 			"service.yaml":         "web latency",
 			"batch-job.yaml":       "crunch batch",

@@ -45,7 +45,10 @@ func faults(guest bool) []fault {
 	}
 	// These would change the whole machine.
 	if guest {
-		all = append(all, fault{"cpu-offline", cpuOffline}, fault{"clock-jump", clockJump}, fault{"hung-nvml", hungNVML})
+		all = append(all,
+			fault{"cpu-offline", cpuOffline},
+			fault{"clock-jump", clockJump},
+			fault{"hung-nvml", hungNVML})
 	}
 	return all
 }
@@ -98,10 +101,10 @@ func (s *storm) awaitNewAgent() {
 	s.awaitFreshReport()
 }
 
-func (s *storm) awaitFreshReport() {
-	s.Helper()
+func (e *env) awaitFreshReport() {
+	e.Helper()
 	since := time.Now()
-	s.awaitReport(func(r api.NodeMetricStatus) error {
+	e.awaitReport(func(r api.NodeMetricStatus) error {
 		return unless(r.UpdateTime.After(since.Add(-time.Second)) && time.Until(r.UpdateTime.Time) < time.Minute,
 			"the report is of %v", r.UpdateTime)
 	})
@@ -308,16 +311,22 @@ func cpuOffline(s *storm) func() {
 	return func() { online(1) }
 }
 
-func clockJump(s *storm) func() {
-	set := func(ahead time.Duration) { s.sh("date -s @%.3f", float64(time.Now().Add(ahead).UnixMilli())/1000) }
-	s.Cleanup(func() { set(0) })
+// jumpClock sets the guest's clock a day ahead while a function runs.
+func (e *env) jumpClock(meanwhile func()) {
+	e.Helper()
+	set := func(ahead time.Duration) { e.sh("date -s @%.3f", float64(time.Now().Add(ahead).UnixMilli())/1000) }
+	e.Cleanup(func() { set(0) })
 	set(25 * time.Hour)
-	s.awaitReport(func(r api.NodeMetricStatus) error {
+	e.awaitReport(func(r api.NodeMetricStatus) error {
 		return unless(time.Until(r.UpdateTime.Time) > 24*time.Hour, "the report is of %v", r.UpdateTime)
 	})
-	s.awaitRound()
+	meanwhile()
 	set(0)
-	s.awaitFreshReport()
+	e.awaitFreshReport()
+}
+
+func clockJump(s *storm) func() {
+	s.jumpClock(s.awaitRound)
 	return nil
 }
 

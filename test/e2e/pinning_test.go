@@ -101,7 +101,8 @@ func podGetsGPUsAndTheirNUMANode(e *env) {
 	}
 	others := append(e.shapes(), e.service, e.proxy)
 	e.awaitCPUs(e.set("0-3"), others...)
-	late := e.start(cluster.Workload{Name: "latecomer", Class: api.ClassBatch, Args: []string{ownSets}}.Manifest(e.node))
+	latecomer := cluster.Workload{Name: "latecomer", Class: api.ClassBatch, Args: []string{ownSets}}
+	late := e.start(latecomer.Manifest(e.node))
 	if printed := e.awaitLog(late.Name, "main"); !strings.HasPrefix(printed, "0-3\n") {
 		e.Errorf("a later pod started with %q", printed)
 	}

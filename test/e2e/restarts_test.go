@@ -8,7 +8,6 @@ import (
 	"testing"
 	"time"
 
-	corev1 "k8s.io/api/core/v1"
 	"k8s.io/utils/cpuset"
 
 	"github.com/headroom-dev/headroom/api"
@@ -18,7 +17,7 @@ import (
 // everything turns on what is off by default, and gives batch work limits that need no harm first.
 const everything = statedLink + `
 cpu: {burst: {busyPercent: 100, startCredit: 10m}}
-lending: {newPodAge: 0s, cpu: {rule: usage, thresholdPercent: 100}}
+lending: {newPodAge: 0s, memory: {rule: usage}}
 disk: {qos: {batchLimit: {writeBytesPerSecond: 8Mi}}}
 gpu: {devicePlugin: true}
 `
@@ -42,7 +41,7 @@ func TestRestartsWithEveryFeatureOn(t *testing.T) {
 		stopPins := e.watchGaps(n.cpuSet(e.container(e.service, "main")), n.cpuSet(e.proxy.Cgroup))
 
 		e.step("the agent", func(e *env) {
-			stop := e.watchGaps(weight, e.node.QuotaFile(e.container(n.borrower, "main")))
+			stop := e.watchGaps(weight, n.borrowersLimit())
 			e.killAgent()
 			e.upgradeAgent()
 			n.awaitEverything()
@@ -73,6 +72,9 @@ func TestRestartsWithEveryFeatureOn(t *testing.T) {
 			e.setGPUs("lost")
 			e.awaitGPUs(3)
 			e.awaitFeature(api.FeatureGPU, api.StateActive, "GPU-00000011 is unfit: GPU is lost")
+			// Nothing from here on may wait for the driver.
+			e.setGPUs("hang")
+			e.jumpClock(func() { e.awaitHeld(e.burstable, n.borrower) })
 		}
 		if len(tiered) > 0 {
 			e.step("the kubelet's own protection stands", func(e *env) {
@@ -84,7 +86,7 @@ func TestRestartsWithEveryFeatureOn(t *testing.T) {
 		e.awaitFiles(stock)
 		e.await(func() error { return unless(e.shaping(e.burstable) == unshaped, "%s", e.shaping(e.burstable)) })
 		e.awaitFree(e.burstable)
-		e.awaitQuota(n.borrower, 200)
+		e.awaitFile(n.borrowersLimit(), fmt.Sprint(96*mib))
 	})
 }
 
@@ -94,8 +96,10 @@ func newBusyNode(e *env) busyNode {
 		e.installGPUs()
 	}
 	e.configure(everything + fixed(api.MethodQuota))
-	e.awaitLent(func(l corev1.ResourceList) bool { return l.Name(api.BatchCPU, "").Value() >= 200 })
-	n := busyNode{env: e, borrower: e.start(e.borrower("lasting", "-spin=0"))}
+	// Earlier tests have used up the CPU that could be lent.
+	manifest := e.borrower("lasting", "-spin=0")
+	delete(manifest.Spec.Containers[0].Resources.Limits, api.BatchCPU)
+	n := busyNode{env: e, borrower: e.start(manifest)}
 	e.markAs("pinned", e.service)
 	e.markAs("latency", e.guaranteed)
 	e.mark(e.burstable)
@@ -109,6 +113,10 @@ func (n busyNode) cpuSet(cgroup string) string {
 	return n.node.File(cgroup, n.node.Either("cpuset.effective_cpus", "cpuset.cpus.effective"))
 }
 
+func (n busyNode) borrowersLimit() string {
+	return n.node.File(n.borrower.Cgroup, n.node.Either("memory.limit_in_bytes", "memory.max"))
+}
+
 func (n busyNode) awaitEverything() {
 	n.Helper()
 	n.awaitFile(n.node.WeightFile(n.burstable.Cgroup), n.lowestWeight())
@@ -118,8 +126,7 @@ func (n busyNode) awaitEverything() {
 	n.awaitCPUs(n.shared, n.proxy)
 	n.awaitFile(n.node.QuotaFile(n.container(n.service, "main")), n.noQuota())
 	n.awaitFile(n.node.QuotaFile(n.container(n.guaranteed, "main")), n.quota(600))
-	memoryMax := n.node.Either("memory.limit_in_bytes", "memory.max")
-	n.awaitFile(n.node.File(n.borrower.Cgroup, memoryMax), fmt.Sprint(96*mib))
+	n.awaitFile(n.borrowersLimit(), fmt.Sprint(96*mib))
 	if n.node.Guest() {
 		n.awaitFile(n.node.File(n.container(n.service, "main"), "memory.low"), fmt.Sprint(256*mib))
 		n.awaitFile(n.node.File(n.service.Cgroup, "memory.low"), fmt.Sprint(256*mib))
@@ -138,7 +145,7 @@ func limitsSurviveOtherWriters(e *env) {
 	quota := e.node.QuotaFile(batch.Cgroup)
 	e.awaitFile(e.node.WeightFile(parent(batch)), e.node.Either("25", "1")) // The agent's own 25m.
 	stop := e.watchGaps(e.node.WeightFile(batch.Cgroup), e.node.WeightFile(parent(batch)))
-	weights, quotas := e.decisions(api.FeatureCPUQoS, "repair"), e.decisions(api.FeatureCPUSuppress, "repair")
+	weights, quotas := e.repairs(api.FeatureCPUQoS), e.repairs(api.FeatureCPUSuppress)
 	if e.node.Guest() {
 		e.sh("systemctl daemon-reload")
 	} else {
@@ -146,8 +153,8 @@ func limitsSurviveOtherWriters(e *env) {
 		e.start(cluster.Workload{Name: "newcomer"}.Manifest(e.node))
 	}
 	e.await(func() error {
-		repaired := e.decisions(api.FeatureCPUQoS, "repair") > weights &&
-			e.decisions(api.FeatureCPUSuppress, "repair") > quotas
+		repaired := e.repairs(api.FeatureCPUQoS) > weights &&
+			e.repairs(api.FeatureCPUSuppress) > quotas
 		return unless(repaired, "the weight or the quota has not been repaired")
 	})
 	e.awaitHeld(batch)

@@ -186,9 +186,11 @@ func (e *env) startUnderTheBaseline() *cluster.Pod {
 
 func everyStepIsAppliedAndReleased(e *env) {
 	stock := e.stockFiles()
-	e.settle("cpu: {suppress: {wholeCores: false}}\n" + fixed(api.MethodQuota))
+	const sharedCores = "cpu: {suppress: {wholeCores: false}}\n"
+	e.settle(sharedCores + fixed(api.MethodAuto))
 	e.holdEveryStep()
 	first := e.startUnderTheBaseline()
+	e.configure(sharedCores)
 	e.mark(e.shapes()...)
 	for _, pod := range e.shapes() {
 		e.awaitThreads(pod, "policy", policyIdle)

@@ -36,7 +36,8 @@ func startGuest(ctx context.Context, s spec) error {
 			"softlockup_panic=1 panic=-1 sysctl.kernel.softlockup_panic=0 "+
 			// The guest's CPUs share a few real ones, so Go's spinning threads only slow each other.
 			"systemd.setenv=GOMAXPROCS=2",
-		"-drive", "file="+s.guestDisk()+",if=none,id=disk,format=raw,cache=unsafe", "-device", "nvme,serial=disk,drive=disk",
+		"-drive", "file="+s.guestDisk()+",if=none,id=disk,format=raw,cache=unsafe",
+		"-device", "nvme,serial=disk,drive=disk",
 		"-drive", "file="+volumeImage+",if=none,id=volume,format=raw,"+volumeLimits,
 		"-device", "virtio-blk-pci,drive=volume",
 		"-netdev", "tap,id=net,ifname=tap0,script=no,downscript=no", "-device", "virtio-net-pci,netdev=net,romfile=")

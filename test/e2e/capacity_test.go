@@ -1,6 +1,8 @@
 package e2e
 
 import (
+	"fmt"
+	"strings"
 	"testing"
 
 	corev1 "k8s.io/api/core/v1"
@@ -10,7 +12,7 @@ import (
 	"github.com/headroom-dev/headroom/test/cluster"
 )
 
-// generous lends what the last minutes left idle. Earlier tests have put a full node in the history.
+// generous lends what the last five minutes left idle. A test that comes after the CPU's may wait minutes for that.
 const generous = "lending: {newPodAge: 0s, cpu: {rule: usage, thresholdPercent: 100}}\n" +
 	"cpu: {suppress: {waitPercent: 100}}"
 
@@ -43,14 +45,17 @@ func (e *env) borrower(name string, args ...string) *corev1.Pod {
 // TestLending runs on the oldest Kubernetes, which has no admission policy for borrowing.
 func TestLending(t *testing.T) {
 	on(t, "host", func(e *env) {
-		e.fillNode()
-		e.awaitRoom()
-		e.awaitFeature(api.FeatureNRI, api.StateActive, "")
-		e.sideBySide(
-			testCase{"a converted Job borrows", aConvertedJobBorrows},
-			testCase{"under a LimitRange and a quota", lentLimitsHoldUnderALimitRange},
-		)
+		e.step("on a full node", func(e *env) {
+			e.fillNode()
+			e.awaitRoom()
+			e.awaitFeature(api.FeatureNRI, api.StateActive, "")
+			e.sideBySide(
+				testCase{"a converted Job borrows", aConvertedJobBorrows},
+				testCase{"under a LimitRange and a quota", lentLimitsHoldUnderALimitRange},
+			)
+		})
 		e.step("falling capacity only stops admission", fallingCapacityOnlyStopsAdmission)
+		e.step("a preemptor gets its victims' room", aPreemptorGetsItsVictimsRoom)
 	})
 }
 
@@ -105,4 +110,37 @@ func fallingCapacityOnlyStopsAdmission(e *env) {
 		_, memory := l[api.BatchMemory]
 		return !cpu && !memory
 	})
+}
+
+// The offer has fallen under what the borrowers request, and must not fall on as the victims end.
+func aPreemptorGetsItsVictimsRoom(e *env) {
+	e.install("borrow.guard.priorityClasses={urgent}")
+	e.configure(generous)
+	e.kubectl("create", "priorityclass", "urgent", "--value=100")
+	e.Cleanup(func() { e.kubectl("delete", "priorityclass", "urgent") })
+	borrower := func(name, memory string) *corev1.Pod {
+		pod := cluster.Workload{Name: name, BatchMemory: memory}.Manifest(e.node)
+		pod.Spec.NodeName = ""
+		pod.Spec.NodeSelector = map[string]string{corev1.LabelHostname: e.node.Name}
+		pod.Labels = map[string]string{"app": "borrower"}
+		return pod
+	}
+	var manifests []*corev1.Pod
+	for i := range 4 {
+		m := borrower(fmt.Sprint("borrower", i), "64Mi")
+		m.Spec.Containers[0].Args = []string{"-linger"}
+		m.Spec.TerminationGracePeriodSeconds = new(int64(1 + i))
+		manifests = append(manifests, m)
+	}
+	e.startAll(manifests...)
+	e.configure("lending: {memory: {thresholdPercent: 1}}")
+	e.awaitLent(func(l corev1.ResourceList) bool { return l.Name(api.BatchMemory, "").Value() == 256*mib })
+
+	preemptor := borrower("preemptor", "128Mi")
+	preemptor.Spec.PriorityClassName = "urgent"
+	e.start(preemptor)
+	left := strings.Fields(e.kubectl("get", "pods", "--selector=app=borrower", "--output=name"))
+	if len(left) != 3 {
+		e.Errorf("these are left: %v", left)
+	}
 }
