@@ -47,7 +47,7 @@ func TestBurst(t *testing.T) {
 		e.step("credit is spent, and then the limit holds", func(e *env) { burstSpendsCredit(e, pods[0]) })
 		e.step("pod-level limits survive", func(e *env) { podLevelLimitsSurviveABurst(e, pods[1]) })
 		e.step("a resize", func(e *env) { resizeDuringBurst(e, pods[0]) })
-		e.step("an ephemeral container", func(e *env) { ephemeralContainerGetsNoBurst(e, pods[0]) })
+		e.step("a debug container", func(e *env) { ephemeralContainerSpendsThePodsCredit(e, pods[0]) })
 		e.expectUndisturbed(pods...)
 	})
 }
@@ -165,12 +165,13 @@ func resizeDuringBurst(e *env, pod *cluster.Pod) {
 }
 
 // An ephemeral container has no limit but its pod's, which is 300m by now.
-func ephemeralContainerGetsNoBurst(e *env, pod *cluster.Pod) {
+func ephemeralContainerSpendsThePodsCredit(e *env, pod *cluster.Pod) {
 	e.awaitRaised(pod, 300)
 	e.must(e.cluster.Patch(e.ctx, cluster.PodPath(pod.Pod)+"/ephemeralcontainers",
 		`{"spec":{"ephemeralContainers":[{"name":"debug","image":"lab.local/workload:dev",`+
 			`"args":["-quiet","-spin=1"]}]}}`))
 	e.container(pod, "debug")
+	e.override(pod, api.CPUBurstKey, noCredit)
 	e.awaitQuota(pod, 300)
 	e.awaitUse(pod, 220, 340)
 

@@ -48,7 +48,7 @@ func serviceKeepsItsPageCache(e *env, service, leaker *cluster.Pod) {
 	kept := func() float64 { return e.control(service, http.MethodGet, "/cache") }
 	stream := func() float64 {
 		e.control(service, http.MethodPost, "/cache?mib=%d", cache)
-		e.control(leaker, http.MethodPost, "/stream?mib=%d", room)
+		e.control(leaker, http.MethodPost, "/stream?mib=%d", room+cache)
 		return kept()
 	}
 	e.settle("mode: observe")

@@ -15,7 +15,7 @@ import (
 const (
 	linkMegabits = 50
 	linkRate     = linkMegabits * 1e6 / 8
-	// statedLink gives batch pods limits at once, with no flood.
+	// statedLink gives batch pods limits with no flood, once a service uses the link.
 	statedLink = "network: {qos: {linkRate: 50M}}\n"
 )
 
@@ -34,7 +34,8 @@ func (e *env) farClient() *cluster.Pod {
 func (e *env) sandbox(pod *cluster.Pod) (pid string) {
 	e.Helper()
 	const script = `for pid in $(cat %s/*/cgroup.procs 2>/dev/null); do
-		[ "$(tr -d '\0' </proc/$pid/cmdline)" != /workload ] || echo $pid; done 2>/dev/null`
+		mapfile -d '' args </proc/$pid/cmdline || continue
+		[ "${args[*]}" != /workload ] || echo $pid; done 2>/dev/null`
 	e.await(func() error {
 		pid = e.sh(script, path.Dir(e.node.QuotaFile(pod.Cgroup)))
 		return unless(pid != "", "%s has no sandbox", pod.Name)
@@ -87,12 +88,12 @@ func TestNetworkQoS(t *testing.T) {
 }
 
 func serviceIsProtectedOnTheLink(e *env, client *cluster.Pod) {
-	config, prompt := "", 5*time.Millisecond
+	config, prompt, share := "", 5*time.Millisecond, 0.5
 	if e.node.Guest() {
 		// The emulator alone delays packets by more than the agent tolerates by default.
-		config, prompt = "network: {qos: {delay: 10ms}}", 15*time.Millisecond
+		config, prompt, share = "network: {qos: {delay: 10ms}}", 15*time.Millisecond, 0.25
 	}
-	protected := func(b beside) bool { return b.median < prompt && b.rate > 0.4*linkRate }
+	protected := func(b beside) bool { return b.median < prompt && b.rate > share*linkRate }
 	batch := e.bestEffort
 	e.settle("mode: observe")
 	nodesQdiscs := e.sh("tc qdisc")

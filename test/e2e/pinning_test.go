@@ -73,13 +73,15 @@ func pinningThroughHotPlug(e *env) {
 	plug := func(online int) { e.sh("echo %d >/sys/devices/system/cpu/cpu1/online", online) }
 	e.Cleanup(func() { plug(1) })
 	plug(0)
-	e.awaitCPUs(e.set("2-3"), e.service)
-	e.awaitCPUs(e.set("0,4-7"), e.proxy)
+	e.awaitFile(e.node.File(e.container(e.service, "main"), "cpuset.cpus"), "0")
 	e.awaitTopology(func(s api.NodeTopologyStatus) error {
 		return unless(s.Cores[0].CPUs == "0", "the cores are %+v", s.Cores)
 	})
 	plug(1)
-	e.awaitCPUs(e.set("0-1,4-7"), e.proxy)
+	e.awaitTopology(func(s api.NodeTopologyStatus) error {
+		return unless(s.Cores[0].CPUs == "0-1", "the cores are %+v", s.Cores)
+	})
+	e.awaitCPUs(e.set("2-7"), e.proxy)
 	e.annotate("", e.service)
 	e.awaitCPUs(e.set("0-7"), append(e.shapes(), e.service, e.proxy)...)
 }

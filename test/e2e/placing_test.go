@@ -3,9 +3,7 @@ package e2e
 import (
 	"fmt"
 	"slices"
-	"strconv"
 	"strings"
-	"testing"
 
 	"github.com/headroom-dev/headroom/internal/borrow"
 
@@ -237,33 +235,4 @@ func labelsFollowReports(j job) {
 	configure("")
 	labelled("hot")
 	labelled("rdt")
-}
-
-func TestDisksAndNetworkAreReported(t *testing.T) {
-	on(t, "guest", func(e *env) {
-		const file = "/var/lib/kubelet/ballast"
-		e.Cleanup(func() { e.sh("rm -f %s", file) })
-		round := 0
-		e.await(func() error {
-			// A new configuration brings a report at once.
-			round++
-			e.sh("dd if=/dev/zero of=%s bs=1M count=64 oflag=direct 2>/dev/null", file)
-			e.configure(fmt.Sprint("# round ", round))
-			report, err := e.node.Report(e.ctx)
-			e.must(err)
-			s := report.Status
-			df := strings.Fields(e.sh("df --block-size=1M --output=source,size,avail %s | tail -1", file))
-			if len(s.Disks) == 0 || len(s.Network) == 0 {
-				return fmt.Errorf("the disks are %v, and the NICs %v", s.Disks, s.Network)
-			}
-			near := func(q resource.Quantity, mebibytes string) bool {
-				want, _ := strconv.ParseInt(mebibytes, 10, 64)
-				return max(q.Value()/mib-want, want-q.Value()/mib) < 16
-			}
-			d, nic := s.Disks[0], s.Network[0]
-			busy := d.BusyPercent != nil && *d.BusyPercent > 0
-			return unless(d.Kubelet && near(d.Size, df[1]) && near(d.Free, df[2]) && busy && nic.Received.Value() > 0,
-				"df says %v, the report's disk is %+v, and its NIC %+v", df, d, nic)
-		})
-	})
 }

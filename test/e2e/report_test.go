@@ -6,9 +6,12 @@ import (
 	"fmt"
 	"math"
 	"regexp"
+	"strconv"
+	"strings"
 	"testing"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/headroom-dev/headroom/api"
@@ -49,6 +52,7 @@ func TestReports(t *testing.T) {
 		e.step("the NodeMetric", nodeMetricIsWhole)
 		if e.node.Guest() {
 			e.step("the topology", guestTopologyMatchesItsFlags)
+			e.step("disks and the network", disksAndNetworkAreReported)
 		}
 		e.step("figures agree with the kubelet", figuresAgreeWithTheKubelet)
 	})
@@ -167,5 +171,32 @@ func figuresAgreeWithTheKubelet(e *env) {
 			}
 		}
 		return errors.New("the kubelet does not list the pod")
+	})
+}
+
+func disksAndNetworkAreReported(e *env) {
+	const file = "/var/lib/kubelet/ballast"
+	e.Cleanup(func() { e.sh("rm -f %s", file) })
+	round := 0
+	e.await(func() error {
+		// A new configuration brings a report at once.
+		round++
+		e.sh("dd if=/dev/zero of=%s bs=1M count=64 oflag=direct 2>/dev/null", file)
+		e.settle(fmt.Sprint("# round ", round))
+		report, err := e.node.Report(e.ctx)
+		e.must(err)
+		s := report.Status
+		df := strings.Fields(e.sh("df --block-size=1M --output=source,size,avail %s | tail -1", file))
+		if len(s.Disks) == 0 || len(s.Network) == 0 {
+			return fmt.Errorf("the disks are %v, and the NICs %v", s.Disks, s.Network)
+		}
+		near := func(q resource.Quantity, mebibytes string) bool {
+			want, _ := strconv.ParseInt(mebibytes, 10, 64)
+			return max(q.Value()/mib-want, want-q.Value()/mib) < 16
+		}
+		d, nic := s.Disks[0], s.Network[0]
+		busy := d.BusyPercent != nil && *d.BusyPercent > 0
+		return unless(d.Kubelet && near(d.Size, df[1]) && near(d.Free, df[2]) && busy && nic.Received.Value() > 0,
+			"df says %v, the report's disk is %+v, and its NIC %+v", df, d, nic)
 	})
 }

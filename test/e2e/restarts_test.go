@@ -95,6 +95,7 @@ func newBusyNode(e *env) busyNode {
 	if e.node.Guest() {
 		e.installGPUs()
 	}
+	e.farClient()
 	e.configure(everything + fixed(api.MethodQuota))
 	// Earlier tests have used up the CPU that could be lent.
 	manifest := e.borrower("lasting", "-spin=0")

@@ -20,6 +20,7 @@ func uninstallRestoresTheNode(e *env) {
 	original := e.stockFiles()
 	unshaped := e.shaping(e.shapes()...)
 	e.configure(statedLink + fixed(api.MethodCPUSet))
+	e.farClient()
 	e.mark(e.shapes()...)
 	e.spin(1, e.burstable)
 	e.awaitLimited()

@@ -269,6 +269,7 @@ func jobsSurviveAFallingOffer(e *env) {
 func aJobCompletesOnOrdinaryCapacity(e *env, filler *cluster.Pod) {
 	// The Job is as large as the room that the filler takes, which is far above this offer.
 	e.configure("lending: {cpu: {rule: request, thresholdPercent: 1}}")
+	e.awaitLent(func(l corev1.ResourceList) bool { return workload.Lent(l).CPU == 0 })
 	size := fmt.Sprintf("resources: {limits: {cpu: %v}}", filler.Spec.Containers[0].Resources.Requests.Cpu())
 	e.team("patient", borrowLabel, defaultsRange,
 		strings.NewReplacer("cpu: 4", "cpu: 999", "cpu: 8", "cpu: 999").Replace(teamQuota),
