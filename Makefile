@@ -12,8 +12,7 @@ export KUBERNETES
 export HEADROOM_TEST_LONG := $(LONG)
 export HEADROOM_TEST_SEED := $(SEED)
 
-# make test runs the guest's lab and the tests of borrowing on the newest Kubernetes, and all else on the oldest.
-# KUBERNETES overrides both, but not for borrowing, which needs 1.36.
+# The guest and the tests of borrowing have the newest Kubernetes, and all else the oldest, or KUBERNETES.
 NEWEST_KUBERNETES := 1.37.2
 
 ROOT := $(filter 0,$(shell id -u))
@@ -24,7 +23,7 @@ RACE := $(if $(shell command -v gcc),-race)
 GO_RACE := CGO_ENABLED=$(if $(RACE),1,0) go
 TIMEOUT := $(if $(LONG),5h,40m)
 
-.PHONY: help build dist demo test unit integration simulate fuzz e2e e2e-host e2e-newest e2e-guest e2e-release bench lab verify generate lab-programs bench-program e2e-program
+.PHONY: help build dist demo test unit integration simulate fuzz e2e e2e-host e2e-newest e2e-guest e2e-cleanup e2e-dist bench lab verify generate lab-programs bench-program e2e-program
 
 help: ## List the targets
 	@sed -n 's/^\([a-z0-9-]*\):.*## /\1\t/p' Makefile | expand -t 13
@@ -41,14 +40,21 @@ dist: ## Build the archives, the chart's package and the images into dist/
 demo: lab-programs bench-program ## Show Redis alone, beside a compile job, and with Headroom
 	$(LAB) run -servers bin/bench demo
 
+# One lab runs at a time, and spends most of it waiting. What runs beside a lab has a lower priority, so that the lab's
+# measurements hold. e2e-dist has no timeouts, so it can take the lowest.
 test: ## Run every test, and print each tier's time; without root, those that need no lab
-	@rm -rf bin/tiers
-	@$(MAKE) --no-print-directory unit integration e2e; status=$$?; hack/tier --report; exit $$status
+	@rm -rf bin/tiers; failed=; \
+	chrt --idle 0 $(MAKE) -s e2e-dist & dist=$$!; \
+	for tiers in 'unit e2e-host' 'integration e2e-newest' e2e-guest e2e-cleanup; do \
+		$(MAKE) -s -j2 -k $$tiers || failed="$$failed $$tiers"; done; \
+	wait $$dist || failed="$$failed e2e-dist"; \
+	hack/tier --report; \
+	[ -z "$$failed" ] || { echo "FAILED among:$$failed"; exit 1; }
 
 unit: ## Run the tests that need only Go
 	@[ -n "$(RACE)" ] || echo "SKIPPED: the race detector, which needs gcc"
-	@hack/tier unit env $(GO_RACE) test -v $(RACE) $$(go list ./... | grep -v -e /test/ -e headroom-nvml) ./test/bench ./test/inprocess
-	@hack/tier unit-scheduler env $(GO_RACE) test -C central/scheduler -v $(RACE) $$(go list -C central/scheduler ./... | grep -v /cmd/)
+	@hack/tier unit nice env $(GO_RACE) test -v $(RACE) $$(go list ./... | grep -v -e /test/ -e headroom-nvml) ./test/bench ./test/inprocess
+	@hack/tier unit-scheduler nice env $(GO_RACE) test -C central/scheduler -v $(RACE) $$(go list -C central/scheduler ./... | grep -v /cmd/)
 
 # in-tier runs the subtests of test/e2e that are named after one tier.
 in-tier = env -C test/e2e $(CURDIR)/bin/e2e.test -test.v -test.parallel 4 -test.timeout $(TIMEOUT) -test.run "$(RUN)" \
@@ -57,13 +63,13 @@ in-tier = env -C test/e2e $(CURDIR)/bin/e2e.test -test.v -test.parallel 4 -test.
 in-lab = hack/tier $(1) $(LAB) run $(2) $(if $(LOGS),-logs $(abspath $(LOGS))-$(1)) $(call in-tier,$(1))
 
 integration: e2e-program ## Run the chart and the central programs against an API server, with simulated nodes
-	go build -ldflags='-s -w' -o bin/integration/ ./cmd/headroom
-	$(GO_RACE) build $(RACE) -ldflags='-s -w' -o bin/integration/ ./cmd/headroom-controller
-	$(GO_RACE) build -C central/scheduler $(RACE) -ldflags='-s -w' -o $(CURDIR)/bin/integration/ ./cmd/...
+	nice go build -ldflags='-s -w' -o bin/integration/ ./cmd/headroom
+	nice env $(GO_RACE) build $(RACE) -ldflags='-s -w' -o bin/integration/ ./cmd/headroom-controller
+	nice env $(GO_RACE) build -C central/scheduler $(RACE) -ldflags='-s -w' -o $(CURDIR)/bin/integration/ ./cmd/...
 	@newest=$$(KUBERNETES=$(NEWEST_KUBERNETES) hack/tool kubernetes) && tools=$$(hack/tool kubernetes etcd helm) && \
 	PATH=$(CURDIR)/bin/integration:$$(echo "$$tools" | tr '\n' :)$$PATH \
 	HEADROOM_TEST_NEWEST=$$newest HEADROOM_TEST_PROGRAMS=$(CURDIR)/bin/integration \
-	hack/tier integration $(call in-tier,simulated)
+	hack/tier integration nice $(call in-tier,simulated)
 
 simulate: ## Run the agent on random nodes in one process, for 1000 node-hours or for HOURS
 	HEADROOM_TEST_NODE_HOURS=$(or $(HOURS),1000) go test -count=1 -timeout 3h -run RandomNodes ./test/inprocess
@@ -73,30 +79,31 @@ fuzz: ## Run each fuzzer for a minute, or for FUZZTIME
 		go test -C $$(dirname $$file) -run '^$$' -fuzz "^$$name$$" -fuzztime $(or $(FUZZTIME),1m) || exit; done; done
 
 ifeq ($(ROOT),0)
-e2e: e2e-host e2e-guest e2e-release ## Run the end-to-end tests, which need root; RUN=REGEXP picks some
+e2e: e2e-host e2e-newest e2e-guest e2e-cleanup e2e-dist ## Run the tests that need root; RUN=REGEXP picks some
 
 e2e-host: lab-programs e2e-program ## Run those of the host node, on the oldest Kubernetes
 	@$(call in-lab,host)
 
-NEWEST := HEADROOM_TEST_RELEASED=$$(hack/tool released) $(if $(LONG),HEADROOM_TEST_SPARK=$$(hack/tool spark)) \
-	PATH=$$(hack/tool prometheus):$$PATH KUBERNETES=$(NEWEST_KUBERNETES)
+e2e-newest: lab-programs e2e-program ## Run those of borrowing and of the upgrade, on the host node with the newest Kubernetes
+	@HEADROOM_TEST_RELEASED=$$(hack/tool released) $(if $(LONG),HEADROOM_TEST_SPARK=$$(hack/tool spark)) \
+	KUBERNETES=$(NEWEST_KUBERNETES) $(call in-lab,newest)
 
-e2e-guest: lab-programs e2e-program ## Run those of the newest Kubernetes: first e2e-newest, and then the guest's
-	@$(NEWEST) $(call in-lab,guest,-guest -scheduler -before-guest '$(call in-tier,newest)')
+e2e-guest: lab-programs e2e-program ## Run those of the guest, which has cgroup v2
+	@tools=$$(hack/tool prometheus) && PATH=$$tools:$$PATH KUBERNETES=$(or $(KUBERNETES),$(NEWEST_KUBERNETES)) \
+	$(call in-lab,guest,-guest -scheduler)
 
-e2e-newest: lab-programs e2e-program ## Run only those of borrowing and of the upgrade, which need no guest
-	@$(NEWEST) $(call in-lab,newest)
+e2e-cleanup: lab-programs ## Test that the lab cleans up after itself
+	@HEADROOM_TEST_LAB=$(CURDIR)/bin/lab hack/tier cleanup go test -count=1 -v -timeout $(TIMEOUT) -run '$(RUN)' ./test/lab
 
-e2e-release: lab-programs ## Test the archives, the images and the lab's own clean-up
-	@HEADROOM_TEST_LAB=$(CURDIR)/bin/lab hack/tier release go test -count=1 -v -p 1 -timeout $(TIMEOUT) -run '$(RUN)' ./test/lab ./test/dist
+e2e-dist: ## Test the archives and the images
+	@HEADROOM_TEST_DIST=1 hack/tier dist go test -count=1 -v -timeout 5h -run '$(RUN)' ./test/dist
 else
-e2e e2e-host e2e-newest e2e-guest e2e-release:
-	@echo "SKIPPED: the lab needs root, so these end-to-end tests did not run:"
-	@go test -list . ./test/e2e ./test/lab ./test/dist | sed -n 's/^Test/  Test/p'
+e2e e2e-host e2e-newest e2e-guest e2e-cleanup e2e-dist:
+	@echo "SKIPPED: $@, which needs root"
 	@[ -z "$(REQUIRE_LAB)" ] || { echo "REQUIRE_LAB is set, so that is a failure"; exit 1; }
 endif
 
-bench: lab-programs bench-program ## Measure the figures in docs/reference/performance.md; ARGS=-h lists options
+bench: lab-programs bench-program ## Measure, and write docs/reference/figures.md; ARGS=-h lists options
 	$(LAB) run -scheduler -servers $(if $(findstring disk,$(ARGS)),-guest) bin/bench $(ARGS); status=$$?; \
 	$(if $(findstring -only,$(ARGS))$(filter -h,$(ARGS)),,$(LAB) run -guest -servers bin/bench -only disk $(ARGS) &&) exit $$status
 

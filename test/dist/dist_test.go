@@ -6,6 +6,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"runtime"
 	"strings"
 	"testing"
 )
@@ -13,7 +14,7 @@ import (
 // sh runs a script at the root of the checkout, with $TMP as a folder of the test's own.
 func sh(t *testing.T, tmp, script string) string {
 	t.Helper()
-	if os.Getenv("HEADROOM_TEST_LAB") == "" {
+	if os.Getenv("HEADROOM_TEST_DIST") == "" {
 		t.Skip(`slow: run "make e2e" as root`)
 	}
 	cmd := exec.CommandContext(t.Context(), "bash", "-euo", "pipefail", "-c", script)
@@ -35,14 +36,19 @@ func expect(t *testing.T, got string, wants ...string) {
 	}
 }
 
-// With this run's flags in place of -trimpath, the builds share the cache with the rest of the tests.
+// Another architecture's build compiles every dependency again, so it is left to the long run.
 func TestArchivesAndChart(t *testing.T) {
+	machines := map[string]elf.Machine{"amd64": elf.EM_X86_64, "arm64": elf.EM_AARCH64}
+	if os.Getenv("HEADROOM_TEST_LONG") == "" {
+		machines = map[string]elf.Machine{runtime.GOARCH: machines[runtime.GOARCH]}
+		t.Setenv("ARCHES", runtime.GOARCH)
+	}
 	tmp := t.TempDir()
 	sh(t, tmp, `
-		GOFLAGS=$(go env GOFLAGS) hack/dist archives chart
+		hack/dist archives chart
 		cd $DIST; sha256sum -c SHA256SUMS
 		for a in *.tar.gz; do tar -xzf $a; done`)
-	for arch, machine := range map[string]elf.Machine{"amd64": elf.EM_X86_64, "arm64": elf.EM_AARCH64} {
+	for arch, machine := range machines {
 		for _, program := range []string{"headroom", "headroom-agent"} {
 			found, _ := filepath.Glob(filepath.Join(tmp, "dist/headroom-*-linux-"+arch, program))
 			file, err := elf.Open(strings.Join(found, " "))

@@ -95,7 +95,7 @@ func on(t *testing.T, node string, test func(*env)) {
 	t.Run(node, func(t *testing.T) { test(newEnv(t, node)) })
 }
 
-// onNewest runs a test on the host node of the lab that has the newest Kubernetes, before its guest boots.
+// onNewest runs a test on the host node of a lab that has the newest Kubernetes, and no guest.
 func onNewest(t *testing.T, test func(*env)) {
 	t.Helper()
 	t.Run("newest", func(t *testing.T) { test(newEnv(t, "host")) })

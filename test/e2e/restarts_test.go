@@ -18,7 +18,6 @@ import (
 const everything = statedLink + `
 cpu: {burst: {busyPercent: 100, startCredit: 10m}}
 lending: {newPodAge: 0s, memory: {rule: usage}}
-disk: {qos: {batchLimit: {writeBytesPerSecond: 8Mi}}}
 gpu: {devicePlugin: true}
 `
 
@@ -46,7 +45,8 @@ func TestRestartsWithEveryFeatureOn(t *testing.T) {
 			e.upgradeAgent()
 			n.awaitEverything()
 			e.must(unless(stop() == 0, "a limit lapsed"))
-			e.expectNoRelease(api.FeatureCPUSuppress, api.FeatureNetworkQoS, api.FeatureDiskQoS, api.FeatureCPUPinning)
+			e.expectNoRelease(
+				api.FeatureCPUSuppress, api.FeatureNetworkQoS, api.FeatureDiskLimits, api.FeatureCPUPinning)
 		})
 		e.step("other writers", limitsSurviveOtherWriters)
 		if e.Failed() {
@@ -94,6 +94,8 @@ func newBusyNode(e *env) busyNode {
 	e.Helper()
 	if e.node.Guest() {
 		e.installGPUs()
+		e.override(e.burstable, api.LimitsKey, "disks: [{device: /dev/vda, writeBytesPerSecond: 8Mi}]")
+		e.Cleanup(func() { e.override(e.burstable, api.LimitsKey, "") })
 	}
 	e.farClient()
 	e.configure(everything + fixed(api.MethodQuota))

@@ -220,7 +220,12 @@ func aJobSurvivesAnEviction(e *env) {
 	drained := e.awaitOnlyPod("drained", corev1.PodRunning)
 	e.evict(drained)
 	victim := e.awaitOnlyPod("fragile", corev1.PodRunning)
-	e.configure(e.shortOfMemory(300))
+	// The machine's other work moves its memory use, so the threshold follows that.
+	e.await(func() error {
+		e.settle(e.shortOfMemory(300))
+		events, err := e.cluster.Events(e.ctx, victim.Name, "Evicted")
+		return errors.Join(err, unless(len(events) > 0, "%s has not been evicted", victim.Name))
+	})
 	e.awaitEvent(victim.Name, "Evicted", "memory is short")
 	e.awaitRoom()
 	for _, evicted := range []*corev1.Pod{victim, drained} {

@@ -1,7 +1,6 @@
 package main
 
 import (
-	"cmp"
 	"context"
 	"crypto/rand"
 	"os"
@@ -36,8 +35,8 @@ func runCluster(ctx context.Context, dir string) error {
 		return err
 	}
 	if s.Guest {
-		// The disk gets a copy of containerd's folder, which the host node must not have used yet.
-		if err := buildGuestDisk(ctx, s, host.Token); err != nil {
+		progress("booting the guest")
+		if err := startGuest(ctx, s, host.Token); err != nil {
 			return err
 		}
 	}
@@ -45,18 +44,13 @@ func runCluster(ctx context.Context, dir string) error {
 	if err := startHostNode(ctx); err != nil {
 		return err
 	}
-	var first error
-	if s.BeforeGuest != "" {
-		first = attached(exec.CommandContext(ctx, "sh", "-c", s.BeforeGuest)).Run()
-	}
 	if s.Guest {
-		progress("booting the guest")
-		if err := startGuest(ctx, s); err != nil {
+		if err := awaitNode(ctx, "guest", "guest"); err != nil {
 			return err
 		}
 	}
 	progress("ready")
-	return cmp.Or(attached(exec.CommandContext(ctx, s.Command[0], s.Command[1:]...)).Run(), first)
+	return attached(exec.CommandContext(ctx, s.Command[0], s.Command[1:]...)).Run()
 }
 
 func startControlPlane(ctx context.Context) error {

@@ -16,7 +16,11 @@ const (
 
 // startGuest boots the second node: cgroup v2, systemd, and two sockets of two
 // cores with two threads each, every socket a NUMA node.
-func startGuest(ctx context.Context, s spec) error {
+func startGuest(ctx context.Context, s spec, token string) error {
+	disk := filepath.Join(s.Dir, "guest.img")
+	if err := buildGuestDisk(ctx, s, token, disk); err != nil {
+		return err
+	}
 	if err := addVolume(ctx); err != nil {
 		return err
 	}
@@ -36,15 +40,12 @@ func startGuest(ctx context.Context, s spec) error {
 			"softlockup_panic=1 panic=-1 sysctl.kernel.softlockup_panic=0 "+
 			// The guest's CPUs share a few real ones, so Go's spinning threads only slow each other.
 			"systemd.setenv=GOMAXPROCS=2",
-		"-drive", "file="+s.guestDisk()+",if=none,id=disk,format=raw,cache=unsafe",
-		"-device", "nvme,serial=disk,drive=disk",
+		"-drive", "file="+disk+",if=none,id=disk,format=raw,cache=unsafe", "-device", "nvme,serial=disk,drive=disk",
 		"-drive", "file="+volumeImage+",if=none,id=volume,format=raw,"+volumeLimits,
 		"-device", "virtio-blk-pci,drive=volume",
 		"-netdev", "tap,id=net,ifname=tap0,script=no,downscript=no", "-device", "virtio-net-pci,netdev=net,romfile=")
-	return awaitNode(ctx, "guest", "guest")
+	return nil
 }
-
-func (s spec) guestDisk() string { return filepath.Join(s.Dir, "guest.img") }
 
 // addVolume makes the two file systems that config/guest/lab-volume.service mounts.
 func addVolume(ctx context.Context) error {
@@ -55,7 +56,7 @@ func addVolume(ctx context.Context) error {
 	return execute(ctx, "sh", "-euc", script, "sh", volumeImage)
 }
 
-func buildGuestDisk(ctx context.Context, s spec, token string) error {
+func buildGuestDisk(ctx context.Context, s spec, token, disk string) error {
 	root := filepath.Join(s.Dir, "guest")
 	guest := node{Name: "guest", Driver: "systemd", PodSubnet: "10.80.0.0/24", CNI: "/usr/local/bin", Token: token}
 	if err := guest.render(root + labDir); err != nil {
@@ -87,5 +88,5 @@ func buildGuestDisk(ctx context.Context, s spec, token string) error {
 		rm -rf "$root"`
 	t := s.Tools
 	return execute(ctx, "sh", "-euc", script, "sh",
-		root, s.guestDisk(), t.Debian, t.Kubernetes, t.Containerd, t.Runc, t.CNI, t.Crun, t.Servers)
+		root, disk, t.Debian, t.Kubernetes, t.Containerd, t.Runc, t.CNI, t.Crun, t.Servers)
 }

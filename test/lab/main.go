@@ -18,8 +18,8 @@ import (
 )
 
 const usage = `usage:
-  lab run [FLAG...] COMMAND...   start the lab, run COMMAND in it, remove the lab; "lab run -h" lists the flags
-  lab exec COMMAND...            run COMMAND in the lab that is up`
+  lab run [-guest] [-scheduler] [-servers] [-logs DIR] COMMAND...   start the lab, run COMMAND in it, remove the lab
+  lab exec COMMAND...                                               run COMMAND in the lab that is up`
 
 func main() {
 	ctx, stop := signal.NotifyContext(context.Background(),
@@ -54,7 +54,6 @@ func dispatch(ctx context.Context, args []string) error {
 		flags.BoolVar(&s.Scheduler, "scheduler", false, "also build the image of the scheduler and the descheduler")
 		flags.BoolVar(&s.Servers, "servers", false,
 			"also install the real servers and batch programs that pods can mount")
-		flags.StringVar(&s.BeforeGuest, "before-guest", "", "run this shell `command` while the host is the only node")
 		logs := flags.String("logs", "", "keep the cluster's logs in this `folder`")
 		err := flags.Parse(args[1:])
 		if err != nil || flags.NArg() == 0 {

@@ -15,8 +15,6 @@ const labDir = "/var/lib/lab"
 type spec struct {
 	Command                   []string
 	Guest, Scheduler, Servers bool
-	// BeforeGuest is a shell command to run while the host is the only node.
-	BeforeGuest string
 	// Source is the root of the checkout.
 	Source string
 	// Dir holds everything that the lab writes.
