@@ -58,7 +58,7 @@ func TestRestartsWithEveryFeatureOn(t *testing.T) {
 		e.restart("kubelet")
 		kubelet := e.kubeletID()
 		// A kubelet that has run a new pod has passed its start-up, where a refused write is fatal.
-		spec := cluster.Workload{Name: "unaided", Class: api.ClassBatch, Request: "100m"}
+		spec := cluster.Workload{Name: "unaided", Class: api.ClassBatch, Request: "100m", Args: []string{"-spin=0"}}
 		late := e.startAll(append(tiered, spec.Manifest(e.node))...)
 		unaided := late[len(tiered)]
 		e.awaitFile(e.node.WeightFile(unaided.Cgroup), e.lowestWeight())
