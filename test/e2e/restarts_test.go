@@ -175,12 +175,13 @@ func (e *env) kubeletID() string {
 	return e.read("/var/lib/lab/kubelet.pid")
 }
 
-// expectNoRelease fails if one of the policies has lifted a limit.
+// expectNoRelease fails if one of the policies has lifted a limit from one of the test's pods.
 func (e *env) expectNoRelease(policies ...api.FeatureName) {
 	e.Helper()
 	for _, record := range e.records() {
 		by := func(policy api.FeatureName) bool { return strings.Contains(record, `"policy":"`+string(policy)+`"`) }
-		if strings.Contains(record, `"action":"release"`) && slices.ContainsFunc(policies, by) {
+		ofTheTest := strings.Contains(record, `"namespace":"default"`)
+		if ofTheTest && strings.Contains(record, `"action":"release"`) && slices.ContainsFunc(policies, by) {
 			e.Errorf("a limit lapsed: %s", record)
 		}
 	}
