@@ -121,6 +121,7 @@ func (e *env) disableNRI() {
 	setNRI("false", "true")
 	e.Cleanup(func() {
 		setNRI("true", "false")
+		e.configure("")
 		e.awaitFeature(api.FeatureNRI, api.StateActive, "")
 	})
 	e.awaitFeature(api.FeatureNRI, api.StateUnsupported, "no runtime listens")
