@@ -27,6 +27,7 @@ import (
 	"github.com/headroom-dev/headroom/agent/telemetry"
 	"github.com/headroom-dev/headroom/enforce"
 	"github.com/headroom-dev/headroom/internal/mailbox"
+	"github.com/headroom-dev/headroom/internal/realtime"
 	"github.com/headroom-dev/headroom/internal/workload"
 	"github.com/headroom-dev/headroom/metrics"
 	"github.com/headroom-dev/headroom/qos"
@@ -55,7 +56,9 @@ type Options struct {
 	// DriverRoot is the node's root folder, in which the GPU driver is looked for.
 	DriverRoot string
 	// NVMLHelper is the program that loads the GPU driver.
-	NVMLHelper              string
+	NVMLHelper string
+	// GuardCommand is the program, with its arguments, that runs RunGuard.
+	GuardCommand            []string
 	CDIDir, DevicePluginDir string
 	Log                     *slog.Logger
 	StandIns                StandIns
@@ -134,6 +137,9 @@ func Run(ctx context.Context, o Options) error {
 	}
 	return a.run(ctx, background)
 }
+
+// RunGuard is the guard of the realtime pods. An agent starts it as a process of its own.
+func RunGuard(ctx context.Context) error { return realtime.RunGuard(ctx) }
 
 // run starts the loop. The pods, the configuration and the cgroups must already be known.
 func (a *agent) run(ctx context.Context, background *workers) error {

@@ -23,6 +23,7 @@ import (
 	"github.com/headroom-dev/headroom/internal/decisions"
 	"github.com/headroom-dev/headroom/internal/pause"
 	"github.com/headroom-dev/headroom/internal/plan"
+	"github.com/headroom-dev/headroom/internal/realtime"
 	"github.com/headroom-dev/headroom/internal/workload"
 	"github.com/headroom-dev/headroom/metrics"
 	"github.com/headroom-dev/headroom/qos"
@@ -190,7 +191,7 @@ func (c *Cleanup) restore(ctx context.Context, store *state.Store) error {
 	if store != nil {
 		journal.Save = store.SaveJournal
 	}
-	return c.release(ctx, layout, c.newReconciler(layout, journal), releaseAll)
+	return c.release(ctx, layout, c.newReconciler(layout, journal, realtime.NewBackend(layout, nil)), releaseAll)
 }
 
 func (c *Cleanup) release(

@@ -6,6 +6,8 @@ import (
 
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/headroom-dev/headroom/internal/plan"
+	"github.com/headroom-dev/headroom/internal/workload"
 	"github.com/headroom-dev/headroom/metrics"
 	"github.com/headroom-dev/headroom/qos"
 )
@@ -15,6 +17,7 @@ import (
 func (a *agent) loop(ctx context.Context, sampler *metrics.Sampler, engine *qos.Engine) (decision *qos.Decision) {
 	pace := pacer{wake: a.wakeUps}
 	var latencies map[types.UID]metrics.Latency
+	var priorities map[workload.CgroupPath]plan.PriorityUse
 	for busy := false; ; {
 		now, full, ok := pace.next(ctx, busy)
 		if !ok {
@@ -32,8 +35,10 @@ func (a *agent) loop(ctx context.Context, sampler *metrics.Sampler, engine *qos.
 		snapshot.RDT = a.rdt.Reading()
 		if full {
 			latencies = a.latencies.Take()
+			priorities = a.cgroups.priorities.Take()
 		}
 		snapshot.Latencies = latencies
+		snapshot.Priorities = priorities
 
 		for _, outcome := range a.evictor.Outcomes() {
 			engine.Learn(outcome)

@@ -62,6 +62,7 @@ func (a *agent) features(s *metrics.Snapshot, decision *qos.Decision, writeFailu
 	)
 	actionFailures := plan.Failures{
 		api.FeatureMemoryReclaim: a.reclaimer.Err(),
+		api.FeatureRealtime:      a.cgroups.priorities.Err(),
 		api.FeatureNetworkQoS:    a.network.Err(),
 		api.FeatureLending:       a.advertiser.Err(),
 	}

@@ -12,6 +12,7 @@ import (
 	"github.com/headroom-dev/headroom/internal/mailbox"
 	"github.com/headroom-dev/headroom/internal/pause"
 	"github.com/headroom-dev/headroom/internal/plan"
+	"github.com/headroom-dev/headroom/internal/realtime"
 	"github.com/headroom-dev/headroom/internal/workload"
 	"github.com/headroom-dev/headroom/metrics"
 	"github.com/headroom-dev/headroom/qos"
@@ -24,6 +25,7 @@ const reapplyInterval = 500 * time.Millisecond
 type lockedCgroups struct {
 	layout     cgroup.Layout
 	reconciler *enforce.Reconciler
+	priorities *realtime.Backend
 	cgroupLock io.Closer
 }
 
@@ -31,6 +33,7 @@ func (c *lockedCgroups) locked() bool { return c.cgroupLock != nil }
 
 func (c *lockedCgroups) unlock() {
 	if c.locked() {
+		c.priorities.Close()
 		c.reconciler.Close()
 		_ = c.cgroupLock.Close()
 	}
@@ -95,8 +98,9 @@ func (a *agent) lockCgroups() (notFound, err error) {
 	if err != nil {
 		return nil, err
 	}
-	reconciler := a.newReconciler(layout, a.store.Journal())
-	a.cgroups = lockedCgroups{layout: layout, reconciler: reconciler, cgroupLock: lock}
+	priorities := realtime.NewBackend(layout, a.GuardCommand)
+	reconciler := a.newReconciler(layout, a.store.Journal(), priorities)
+	a.cgroups = lockedCgroups{layout: layout, reconciler: reconciler, priorities: priorities, cgroupLock: lock}
 	a.cluster.UseLayout(layout)
 	return nil, nil
 }
@@ -125,9 +129,10 @@ func (a *agent) publishProblem(problem string) {
 	})
 }
 
-// releaseMemoryHigh frees the pods that a killed agent has left throttled. The kernel never kills at memory.high, so
-// they would hang for as long as each new agent crashes before its first tick. A failure is awaitNode's to report.
-func (a *agent) releaseMemoryHigh() {
+// releaseAtOnce undoes what a killed agent has left that can hang a pod or the node: memory.high, at which the kernel
+// never kills, and real-time priority with no guard. Those would last for as long as each new agent crashes before
+// its first tick. A failure is awaitNode's to report.
+func (a *agent) releaseAtOnce() {
 	if notFound, err := a.lockCgroups(); notFound != nil || err != nil {
 		return
 	}
@@ -137,7 +142,7 @@ func (a *agent) releaseMemoryHigh() {
 		return plan.MemoryHigh(plan.Unlimited), knob == plan.KnobMemoryHigh
 	}
 	for _, info := range qos.Policies() {
-		if info.Name != api.FeatureMemoryThrottle {
+		if info.Name != api.FeatureMemoryThrottle && info.Name != api.FeatureRealtime {
 			release.NotRunThisTick = append(release.NotRunThisTick, info.Name)
 		}
 	}

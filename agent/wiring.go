@@ -25,6 +25,7 @@ import (
 	"github.com/headroom-dev/headroom/gpu"
 	"github.com/headroom-dev/headroom/internal/cgroup"
 	"github.com/headroom-dev/headroom/internal/decisions"
+	"github.com/headroom-dev/headroom/internal/realtime"
 	"github.com/headroom-dev/headroom/internal/threads"
 	"github.com/headroom-dev/headroom/internal/traffic"
 	"github.com/headroom-dev/headroom/metrics/health"
@@ -92,7 +93,9 @@ func (a *agent) podsGPUsRead() {
 
 // newReconciler returns a reconciler over the backends that the loop writes to. resctrl and the network have
 // workers of their own.
-func (o Options) newReconciler(layout cgroup.Layout, journal enforce.Journal) *enforce.Reconciler {
+func (o Options) newReconciler(
+	layout cgroup.Layout, journal enforce.Journal, priorities *realtime.Backend,
+) *enforce.Reconciler {
 	if layout.HasXattrs() {
 		journal.Xattrs = layout
 	}
@@ -100,7 +103,7 @@ func (o Options) newReconciler(layout cgroup.Layout, journal enforce.Journal) *e
 	if wrap := o.StandIns.Cgroups; wrap != nil {
 		cgroups = wrap(cgroups)
 	}
-	return enforce.New(journal, cgroups, threads.NewBackend(layout, layout.Proc))
+	return enforce.New(journal, cgroups, threads.NewBackend(layout, layout.Proc), priorities)
 }
 
 func (a *agent) serveHTTP(background *workers) error {
@@ -139,7 +142,7 @@ func (a *agent) serve(
 
 func (a *agent) startWorkers(background *workers) {
 	// This comes first, since whatever crashed the last agent may be in what the workers read.
-	a.releaseMemoryHigh()
+	a.releaseAtOnce()
 	background.start(a.cluster.Run)
 	background.start(kube.Confiner{Client: a.client, Namespace: a.Namespace, Log: a.Log}.Run)
 	background.start(func(ctx context.Context) { a.config.Run(ctx, a.client, a.cluster.IsBehind) })

@@ -21,6 +21,7 @@ type Class string
 const (
 	ClassExclusive Class = "exclusive"
 	ClassPinned    Class = "pinned"
+	ClassRealtime  Class = "realtime"
 	ClassLatency   Class = "latency"
 	ClassNone      Class = "none"
 	ClassBatch     Class = "batch"
@@ -28,7 +29,15 @@ const (
 
 // Classes lists every class, the most protected first.
 func Classes() []Class {
-	return []Class{ClassExclusive, ClassPinned, ClassLatency, ClassNone, ClassBatch}
+	return []Class{ClassExclusive, ClassPinned, ClassRealtime, ClassLatency, ClassNone, ClassBatch}
+}
+
+// Base is the class whose treatment a class builds on: ClassLatency for ClassRealtime, and otherwise the class itself.
+func (c Class) Base() Class {
+	if c == ClassRealtime {
+		return ClassLatency
+	}
+	return c
 }
 
 // ClassOf returns a pod's class: the first that is set of its annotation, its

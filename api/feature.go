@@ -7,6 +7,7 @@ type FeatureName string
 const (
 	FeatureMetrics          FeatureName = "Metrics"
 	FeatureCPUQoS           FeatureName = "CPUQoS"
+	FeatureRealtime         FeatureName = "Realtime"
 	FeatureCPUSuppress      FeatureName = "CPUSuppress"
 	FeatureTailLatency      FeatureName = "TailLatency"
 	FeatureCPUBurst         FeatureName = "CPUBurst"

@@ -140,6 +140,20 @@ type PodUse struct {
 	Name      string `json:"name,omitempty"`
 	Class     Class  `json:"class"`
 	Use       `json:",inline"`
+	// Realtime is set for a pod of that class.
+	Realtime *RealtimeUse `json:"realtime,omitempty"`
+}
+
+// RealtimeUse says how a realtime pod has fared in the last five minutes.
+//
+// +kubebuilder:object:generate=true
+type RealtimeUse struct {
+	// PriorityPercent is the share of that time in which it had strict priority, rounded down.
+	PriorityPercent int32 `json:"priorityPercent"`
+	// NeededCPU is the least CPU request that would have kept its priority throughout. It is absent if none would have.
+	NeededCPU *resource.Quantity `json:"neededCPU,omitempty"`
+	// Reason says why it went without priority.
+	Reason string `json:"reason,omitempty"`
 }
 
 // Load is current use with its history.

@@ -43,6 +43,7 @@ type LimitsSettings struct {
 func DefaultSettings() Settings {
 	return Settings{
 		Mode:     ModeEnforce,
+		Classes:  defaultClasses(),
 		CPU:      defaultCPU(),
 		Memory:   defaultMemory(),
 		Disk:     defaultDisk(),

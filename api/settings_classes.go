@@ -6,10 +6,12 @@ import (
 	"strings"
 )
 
-// ClassSettings is the classes block. The zero value lets every namespace use every class.
+// ClassSettings is the classes block. By default every namespace may use every class but ClassRealtime.
 type ClassSettings struct {
-	exclusive, pinned, latency, none, batch namespaces
+	exclusive, pinned, realtime, latency, none, batch namespaces
 }
+
+func defaultClasses() ClassSettings { return ClassSettings{realtime: namespaces{limited: true}} }
 
 // namespaces lists the namespaces that may use a class. The patterns are joined by spaces, so that Settings stays
 // comparable with ==.
@@ -19,7 +21,8 @@ type namespaces struct {
 }
 
 func (s *ClassSettings) of(class Class) *namespaces {
-	return []*namespaces{&s.exclusive, &s.pinned, &s.latency, &s.none, &s.batch}[slices.Index(Classes(), class)]
+	all := []*namespaces{&s.exclusive, &s.pinned, &s.realtime, &s.latency, &s.none, &s.batch}
+	return all[slices.Index(Classes(), class)]
 }
 
 // Allows reports whether a namespace's pods may have a class.

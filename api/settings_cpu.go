@@ -19,6 +19,12 @@ type CPUSettings struct {
 	Burst    CPUBurstSettings
 	Pinning  CPUPinningSettings
 	Tail     CPUTailSettings
+	Realtime CPURealtimeSettings
+}
+
+// CPURealtimeSettings is the cpu.realtime block.
+type CPURealtimeSettings struct {
+	Enabled bool
 }
 
 // CPUQoSSettings is the cpu.qos block.
@@ -82,7 +88,8 @@ func defaultCPU() CPUSettings {
 			StartCredit:    30 * time.Second,
 			BusyPercent:    80,
 		},
-		Pinning: CPUPinningSettings{Enabled: true, Threads: ThreadsPack},
+		Pinning:  CPUPinningSettings{Enabled: true, Threads: ThreadsPack},
+		Realtime: CPURealtimeSettings{Enabled: true},
 	}
 }
 
@@ -91,6 +98,9 @@ func (s *CPUSettings) keys() []key {
 		{"qos", block(
 			key{"enabled", boolean(&s.QoS.Enabled)},
 			key{"shortSlices", boolean(&s.QoS.ShortSlices)},
+		)},
+		{"realtime", block(
+			key{"enabled", boolean(&s.Realtime.Enabled)},
 		)},
 		{"tail", block(
 			key{"enabled", boolean(&s.Tail.Enabled)},

@@ -66,7 +66,7 @@ func (s *RDTSettings) Of(class Class) *RDTClassSettings {
 		return &s.Exclusive
 	case ClassPinned:
 		return &s.Pinned
-	case ClassLatency:
+	case ClassRealtime, ClassLatency:
 		return &s.Latency
 	case ClassBatch:
 		return &s.Batch
@@ -100,6 +100,9 @@ func (s *CPUPinningSettings) podKeys() []key {
 func (s *RDTSettings) keys() []key {
 	var classes []key
 	for _, class := range Classes() {
+		if class.Base() != class {
+			continue
+		}
 		own := s.Of(class)
 		classes = append(classes, key{string(class), block(
 			key{"l3", percentRange(&own.L3)},

@@ -97,6 +97,9 @@ func drawAccount(s *screen, a explain.Account, wide bool) {
 	if a.Admission != "" {
 		s.line("Borrow:   %s", a.Admission)
 	}
+	if a.Priority != "" {
+		s.line("Priority: %s", a.Priority)
+	}
 	if a.TailLatency != "" {
 		s.line("Node:     TailLatency is %s", a.TailLatency)
 	}

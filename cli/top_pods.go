@@ -125,13 +125,28 @@ func drawPods(s *screen, all []podUse, namespaces, wide bool) {
 			diskRates(u.Use), networkRates(u.Use), percent(u.IOPressurePercent),
 		})
 	}
+	anyRealtime := slices.ContainsFunc(all, func(u podUse) bool { return u.Realtime != nil })
+	priorities := [][]string{{"PRIORITY", "NEEDS"}}
+	for _, u := range all {
+		priorities = append(priorities, priorityCells(u.Realtime))
+	}
 	for i := range rows {
 		if !wide {
 			rows[i] = rows[i][:8]
+		}
+		if anyRealtime {
+			rows[i] = append(rows[i], priorities[i]...)
 		}
 		if !namespaces {
 			rows[i] = rows[i][1:]
 		}
 	}
 	s.table(rows)
+}
+
+func priorityCells(use *api.RealtimeUse) []string {
+	if use == nil {
+		return []string{"-", "-"}
+	}
+	return []string{percent(&use.PriorityPercent), millicores(use.NeededCPU)}
 }

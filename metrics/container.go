@@ -41,7 +41,7 @@ func (c *containerSampler) readResources(p *podSampler, now time.Time) {
 	if c.sample.Name != "" && pod.Pinnable() {
 		c.sample.CPUs, _ = p.sampler.layout.EffectiveCPUs(c.sample.Cgroup)
 	}
-	if wantsCPU := pod.Batch() || pod.Class == api.ClassLatency; wantsCPU && !now.Equal(c.cpu.at) {
+	if wantsCPU := pod.Batch() || pod.Class.Base() == api.ClassLatency; wantsCPU && !now.Equal(c.cpu.at) {
 		used, err := c.group.CPUTime()
 		c.sample.CPUTotal = cpuTotal(used, err, now)
 		c.sample.CPU = c.cpu.advance(maybe(used, err), now).millicores()

@@ -4,6 +4,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/headroom-dev/headroom/internal/cgroup"
+	"github.com/headroom-dev/headroom/internal/realtime"
 	"github.com/headroom-dev/headroom/internal/threads"
 	"github.com/headroom-dev/headroom/resctrl"
 )
@@ -17,6 +18,7 @@ type Kernel struct {
 	// SchedStats is whether the kernel counts each thread's waits and wake-ups.
 	SchedStats bool
 	Threads    threads.Support
+	Realtime   realtime.Support
 	// CountsIO is whether cgroups' disk traffic is counted. On v1, recent kernels start that for a disk only once some
 	// cgroup has had a limit on it.
 	CountsIO bool
@@ -51,6 +53,7 @@ func (s *Sampler) probeKernel() Kernel {
 		PSI:                   s.psi,
 		SchedStats:            hasSchedstat(s.host.Proc),
 		Threads:               threads.Probe(s.layout),
+		Realtime:              s.realtime.Support(),
 		ResctrlUnavailable:    resctrl.UnavailableReason(resctrl.Dir(s.host.Sys)),
 	}
 }

@@ -11,6 +11,7 @@ import (
 
 	"github.com/headroom-dev/headroom/api"
 	"github.com/headroom-dev/headroom/internal/cgroup"
+	"github.com/headroom-dev/headroom/internal/realtime"
 	"github.com/headroom-dev/headroom/internal/sysfile"
 	"github.com/headroom-dev/headroom/internal/traffic"
 	"github.com/headroom-dev/headroom/internal/workload"
@@ -52,6 +53,8 @@ type Sampler struct {
 	// knewCPUManager is set once the kubelet's CPU manager policy has been known.
 	knewCPUManager bool
 
+	realtime realtime.Probe
+
 	node    nodeSampler
 	io      *ioSampler
 	disks   diskSampler
@@ -83,6 +86,7 @@ func NewSampler(host Host, layout cgroup.Layout) (*Sampler, error) {
 	s.disks.sys = host.Sys
 	s.network = traffic.OrLinux(host.Network)
 	s.hasNamespaces = layout.IsReal() || host.Network != nil
+	s.realtime = realtime.NewProbe(layout, host.Proc)
 	s.missingModules = traffic.MissingModules(host.Proc)
 	pods := layout.Open(layout.Pods, &s.buf)
 	defer pods.Close()

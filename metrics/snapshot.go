@@ -151,6 +151,8 @@ type Snapshot struct {
 	RDT *resctrl.Reading
 	// Latencies has the pods whose own histograms are read. The agent adds it too, and it is new on full ticks.
 	Latencies map[types.UID]Latency
+	// Priorities has the pods that the guard schedules, by cgroup. It is added and renewed in the same way.
+	Priorities map[workload.CgroupPath]plan.PriorityUse
 	// Disks and NICs are the node's own. Their rates cover about a minute.
 	Disks []api.DiskUse
 	NICs  []api.NICUse
@@ -180,6 +182,12 @@ type Snapshot struct {
 	CgroupDriverMismatch bool
 	// Err is the first read error that was not caused by a pod ending.
 	Err error
+}
+
+// IsGuarded reports whether the guard schedules a pod, with or without priority at the moment.
+func (s *Snapshot) IsGuarded(pod *PodSample) bool {
+	_, found := s.Priorities[pod.Cgroup]
+	return found
 }
 
 // BatchBusy reports whether batch work is doing enough to be worth watching closely.

@@ -41,7 +41,9 @@ func withNestedCopies(settings []plan.Setting, pods []metrics.PodSample) []plan.
 		return settings
 	}
 	// These have no effect, or are not seen from inside, unless both cgroups have them.
-	copied := []plan.Knob{plan.KnobQuota, plan.KnobBurst, plan.KnobMemoryMax, plan.KnobMemoryMin, plan.KnobMemoryLow}
+	copied := []plan.Knob{
+		plan.KnobQuota, plan.KnobBurst, plan.KnobPeriod, plan.KnobMemoryMax, plan.KnobMemoryMin, plan.KnobMemoryLow,
+	}
 	for _, s := range settings {
 		if inner, found := nested[s.Cgroup]; found && slices.Contains(copied, s.Value.Knob) {
 			s.Cgroup = inner

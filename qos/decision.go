@@ -41,8 +41,9 @@ type Decision struct {
 	Targets map[types.UID]plan.TargetState
 	Trial   plan.TrialProgress
 
-	// Gauges is filled in on full ticks.
-	Gauges []GaugeValue
+	// Realtime and Gauges are filled in on full ticks.
+	Realtime map[types.UID]*api.RealtimeUse
+	Gauges   []GaugeValue
 	// Saved and Peaks are what a restarted agent is to resume from.
 	Saved Saved
 	Peaks []metrics.Peak

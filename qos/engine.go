@@ -12,6 +12,7 @@ import (
 	"github.com/headroom-dev/headroom/qos/networkqos"
 	"github.com/headroom-dev/headroom/qos/pinning"
 	"github.com/headroom-dev/headroom/qos/policy"
+	"github.com/headroom-dev/headroom/qos/realtime"
 	"github.com/headroom-dev/headroom/qos/suppress"
 	"github.com/headroom-dev/headroom/qos/tail"
 	"github.com/headroom-dev/headroom/qos/target"
@@ -28,6 +29,7 @@ type Engine struct {
 	wouldReclaimAt time.Time
 
 	// These policies have state to save, or are told the outcome of their actions.
+	realtime *realtime.Policy
 	suppress *suppress.Policy
 	tail     *tail.Policy
 	disk     *diskqos.Policy
@@ -112,6 +114,9 @@ func (e *Engine) Decide(s *metrics.Snapshot, settings api.Settings) *Decision {
 	// A target that is not read would pass for met.
 	if s.Full && !observing(settings.Mode) {
 		d.Targets = e.target.States()
+	}
+	if s.Full {
+		d.Realtime = e.realtime.Uses()
 	}
 	d.finish()
 	if observing(settings.Mode) {

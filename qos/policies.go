@@ -14,6 +14,7 @@ import (
 	"github.com/headroom-dev/headroom/qos/pinning"
 	"github.com/headroom-dev/headroom/qos/policy"
 	"github.com/headroom-dev/headroom/qos/protect"
+	"github.com/headroom-dev/headroom/qos/realtime"
 	"github.com/headroom-dev/headroom/qos/reclaim"
 	"github.com/headroom-dev/headroom/qos/suppress"
 	"github.com/headroom-dev/headroom/qos/tail"
@@ -27,7 +28,10 @@ import (
 // further down is that policy's state as of the last tick.
 func (e *Engine) listPolicies(from Start) []policy.Policy {
 	e.target = &target.Policy{InTrial: func() bool { return e.trial.Running() }}
-	e.tail = tail.New(from.Saved.TailSteps, e.target.WantsIdle)
+	e.tail = tail.New(from.Saved.TailSteps, tail.Inputs{
+		TargetWantsIdle: e.target.WantsIdle,
+		BatchHasQuotas:  func() bool { return e.suppress.HasQuotas() },
+	})
 	e.suppress = suppress.New(from.Saved.Saved, suppress.Inputs{
 		SeparateCPUs: e.tail.SeparateCPUs,
 		ForTargets:   e.target.CPU,
@@ -50,6 +54,7 @@ func (e *Engine) listPolicies(from Start) []policy.Policy {
 	})
 	e.disk = diskqos.New(from.Saved.Disks, e.target.Disk)
 	e.network = networkqos.New(from.Saved.Link, e.target.Network)
+	e.realtime = new(realtime.Policy)
 	return []policy.Policy{
 		weight.Policy{},
 		e.target,
@@ -57,6 +62,7 @@ func (e *Engine) listPolicies(from Start) []policy.Policy {
 		e.tail,
 		pinning.Policy{},
 		&burst.Policy{},
+		e.realtime,
 		protect.Policy{},
 		memoryThrottle,
 		reclaim.Policy{},

@@ -35,6 +35,7 @@ func newTailNode(t *testing.T, cores int) *node {
 	n.service = 600
 	n.snapshot.Kernel.SchedStats = true
 	n.snapshot.Kernel.Threads.Policies = true
+	n.snapshot.Kernel.Threads.TimeSlices = true
 	batch := &n.snapshot.Pods[1]
 	batch.Running = []metrics.ContainerSample{
 		{ContainerSpec: workload.ContainerSpec{Name: "main"}, Cgroup: batch.Cgroup + "/main"},

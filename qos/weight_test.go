@@ -88,11 +88,11 @@ func TestShortSlicesAreForServicesThatShareCPUs(t *testing.T) {
 				checks++
 			}
 		}
-		if !slices.Equal(owners, []string{"pinned", "latency"}) {
+		if !slices.Equal(owners, []string{"pinned", "realtime", "latency"}) {
 			t.Fatalf("%v have short slices", owners)
 		}
 	}
-	if checks != 4 {
+	if checks != 6 {
 		t.Errorf("two containers were checked %d times in two intervals", checks)
 	}
 	service := s.Pods[2]

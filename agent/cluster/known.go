@@ -55,7 +55,10 @@ func (v *View) classify(source *podObject, old knownPod) knownPod {
 	if namespace == nil && old.pod != nil && !workload.NamesClass(source) && !workload.NamesClass(old.source) {
 		pod.Class = old.pod.Class
 	}
-	if !v.allows(pod.Class, source.Namespace) && source.UID != v.agentPodUID {
+	if pod.Class == api.ClassRealtime {
+		classErr = errors.Join(classErr, v.grantRealtime(&pod, namespace))
+	}
+	if pod.Class != api.ClassRealtime && !v.allows(pod.Class, source.Namespace) && source.UID != v.agentPodUID {
 		classErr = errors.Join(classErr, v.demote(&pod, namespace))
 	}
 	// Drain mode treats every pod but the borrowers as unmarked, so every policy lets go of them.
@@ -105,6 +108,18 @@ func (v *View) classify(source *podObject, old knownPod) knownPod {
 
 func (v *View) allows(class api.Class, namespace string) bool {
 	return v.settings == nil || v.settings.Classes.Allows(class, namespace)
+}
+
+// grantRealtime makes a pod latency, unless its Namespace or the configuration grants the class realtime.
+func (v *View) grantRealtime(pod *workload.Pod, namespace metav1.Object) error {
+	ofNamespace, _ := api.ClassOf(new(metav1.ObjectMeta), namespace)
+	if ofNamespace == api.ClassRealtime || v.allows(api.ClassRealtime, pod.Owner.Namespace) {
+		return nil
+	}
+	pod.Class = api.ClassLatency
+	const format = "the class realtime is not granted: the namespace %s neither has %s=realtime itself, " +
+		"nor is in the configuration's classes.realtime.namespaces"
+	return fmt.Errorf(format, pod.Owner.Namespace, api.ClassKey)
 }
 
 // reportCaps tells a pod's owner which overrides ask for too much, unless that is what the owner was last told.

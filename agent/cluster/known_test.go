@@ -129,3 +129,41 @@ func resources(request, limit string) corev1.ResourceRequirements {
 		Limits:   corev1.ResourceList{"cpu": resource.MustParse(limit)},
 	}
 }
+
+func TestRealtimeMustBeGranted(t *testing.T) {
+	for _, c := range []struct {
+		config, ofNamespace string
+		want                api.Class
+	}{
+		{"", "", api.ClassLatency},
+		{"", "latency", api.ClassLatency},
+		{"", "realtime", api.ClassRealtime},
+		{"classes: {realtime: {namespaces: [other]}}", "", api.ClassLatency},
+		{"classes: {realtime: {namespaces: [sh*]}, latency: {namespaces: []}}", "", api.ClassRealtime},
+		{"classes: {latency: {namespaces: []}}", "", api.ClassNone},
+	} {
+		view, update := onePod(t)
+		config, err := api.ParseConfig([]byte(c.config))
+		if err != nil {
+			t.Fatal(err)
+		}
+		settings, _ := config.ForNode(nil)
+		view.Configure(settings)
+		namespace := new(corev1.Namespace)
+		namespace.Name = "shop"
+		if c.ofNamespace != "" {
+			namespace.Labels = map[string]string{api.ClassKey: c.ofNamespace}
+		}
+		if err := view.namespaceStore.Add(namespace); err != nil {
+			t.Fatal(err)
+		}
+		pod := update(func(p *corev1.Pod) {
+			p.Namespace = "shop"
+			p.Annotations[api.ClassKey] = "realtime"
+		})
+		told := len(view.events.(*record.FakeRecorder).Events) > 0
+		if pod.Class != c.want || told == (c.want == api.ClassRealtime) {
+			t.Errorf("%+v: the class is %s; it is told why: %v", c, pod.Class, told)
+		}
+	}
+}

@@ -71,7 +71,10 @@ func (r *Report) status(history History, allocatable corev1.ResourceList) api.No
 	}
 	brief := len(s.Pods) > maxNamedPods
 	for _, pod := range r.PodReadings() {
-		status.Pods[pod.Pod.Owner.UID] = podUse(pod.Pod, pod.Reading, brief)
+		uid := pod.Pod.Owner.UID
+		use := podUse(pod.Pod, pod.Reading, brief)
+		use.Realtime = r.Decision.Realtime[uid]
+		status.Pods[uid] = use
 	}
 	return status
 }

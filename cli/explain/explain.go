@@ -57,6 +57,8 @@ type Account struct {
 	Admission string `json:"admission,omitempty"`
 	// Waiting lists what keeps it from lent capacity.
 	Waiting []string `json:"waiting,omitempty"`
+	// Priority says how much of the time a realtime pod has had priority, and what request would have kept it.
+	Priority string `json:"priority,omitempty"`
 	// TailLatency is that feature's state on the pod's node: how it restricts batch work now, and why.
 	TailLatency string `json:"tailLatency,omitempty"`
 	// InForce is the last change to each file that has not been restored.
@@ -173,6 +175,9 @@ func (e evidence) account(q Question) (Account, error) {
 	if e.use != nil {
 		a.Class = e.use.Class
 	}
+	if e.use != nil && e.use.Realtime != nil && q.Until.IsZero() {
+		a.Priority = describePriority(e.use.Realtime)
+	}
 	if slowdown != nil {
 		a.Class = cmp.Or(a.Class, slowdown.Class)
 	}
@@ -186,6 +191,17 @@ func (e evidence) account(q Question) (Account, error) {
 	}
 	a.Verdict, a.Summary = a.verdict(e.pod, since)
 	return a, nil
+}
+
+func describePriority(use *api.RealtimeUse) string {
+	text := fmt.Sprintf("it had strict priority for %d%% of the last 5 minutes", use.PriorityPercent)
+	if use.Reason != "" {
+		text += "; " + use.Reason
+	}
+	if use.NeededCPU != nil {
+		text += fmt.Sprintf("; a CPU request of %s would have kept it", use.NeededCPU)
+	}
+	return text
 }
 
 func (a Account) verdict(pod *corev1.Pod, since time.Time) (Verdict, string) {

@@ -57,6 +57,8 @@ func command() *cobra.Command {
 			return opts, err
 		}
 		opts.NVMLHelper = filepath.Join(filepath.Dir(self), "headroom-nvml")
+		// This is the same program even after an upgrade has replaced its file.
+		opts.GuardCommand = []string{"/proc/self/exe", "guard"}
 		kubeconfig := clientcmd.NewNonInteractiveDeferredLoadingClientConfig(loadingRules, &clientcmd.ConfigOverrides{})
 		opts.API, err = kubeconfig.ClientConfig()
 		if err != nil {
@@ -78,7 +80,10 @@ func command() *cobra.Command {
 		},
 	}
 	cmd.CompletionOptions.DisableDefaultCmd = true
-	cmd.AddCommand(cleanupCommand(options))
+	cmd.AddCommand(cleanupCommand(options), &cobra.Command{
+		Use: "guard", Hidden: true, Args: cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error { return agent.RunGuard(cmd.Context()) },
+	})
 	flags := cmd.PersistentFlags()
 	flags.StringVar(&opts.NodeName, "node-name", "", "name of this machine's Node")
 	flags.StringVar(&loadingRules.ExplicitPath, "kubeconfig", "",

@@ -132,7 +132,7 @@ func pageOf(key string) string {
 		return "reference/topology"
 	case slices.Contains([]string{"lending", "eviction", "gpu"}, block):
 		return "jobs/" + block
-	case block == "cpu" && slices.Contains([]string{"burst", "pinning", "tail"}, inner):
+	case block == "cpu" && slices.Contains([]string{"burst", "pinning", "realtime", "tail"}, inner):
 		return "operate/" + inner
 	}
 	return "operate/" + block

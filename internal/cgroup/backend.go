@@ -27,12 +27,15 @@ func NewBackend(l Layout) *Backend {
 		plan.KnobIdle:       b.idleControl(),
 		plan.KnobQuota:      b.quotaControl(),
 		plan.KnobBurst:      b.burstControl(),
+		plan.KnobPeriod:     b.periodControl(),
 		plan.KnobCPUs:       b.cpusControl(),
 		plan.KnobMems:       b.memsControl(),
 		plan.KnobMemoryMin:  b.memoryControl("guaranteed memory", "memory.min"),
 		plan.KnobMemoryLow:  b.memoryControl("protected memory", "memory.low"),
 		plan.KnobMemoryHigh: b.memoryHighControl(),
 		plan.KnobMemoryMax:  b.memoryMaxControl(),
+
+		plan.KnobRealtimeBudget: b.realtimeBudgetControl(),
 	}
 	return b
 }

@@ -5,7 +5,6 @@ import (
 	"math"
 	"slices"
 	"strconv"
-	"strings"
 
 	"golang.org/x/sys/unix"
 
@@ -13,7 +12,6 @@ import (
 	"github.com/headroom-dev/headroom/enforce/backend"
 	"github.com/headroom-dev/headroom/internal/plan"
 	"github.com/headroom-dev/headroom/internal/sysfile"
-	"github.com/headroom-dev/headroom/internal/workload"
 )
 
 func (l Layout) weightFile() string { return l.either("cpu.shares", "cpu.weight") }
@@ -100,6 +98,10 @@ func (b *Backend) quotaControl() *backend.Control {
 	l := b.layout
 	c := b.fileControl("CPU limit", l.quotaFile())
 	c.Encode = l.encodeQuota
+	c.Write = l.writeQuota
+	openQuota := c.Open
+	openPeriod := b.fileControl("", l.periodFile()).Open
+	c.Open = func(cgroup Path) backend.Reader { return quotaReader{openQuota(cgroup), openPeriod(cgroup), &b.layout} }
 	c.Format = func(cgroup Path, text string) string { return formatCPUTime(text, l.period(cgroup, text)) }
 	if l.Version == V1 {
 		c.IsTransient = l.isHeldByRemovedContainer
@@ -107,22 +109,21 @@ func (b *Backend) quotaControl() *backend.Control {
 	return c
 }
 
-// encodeQuota keeps the period, which is the kubelet's to choose.
+// encodeQuota keeps the period.
 func (l Layout) encodeQuota(cgroup Path, v plan.Value, current string) string {
-	period := l.period(cgroup, current)
-	quota := l.either("-1", "max")
+	b := bandwidth{noQuota, l.period(cgroup, current)}
 	if v.CPU > 0 {
 		const leastMicroseconds = 1000
-		quota = strconv.FormatInt(max(int64(v.CPU)*period/1000, leastMicroseconds)+v.Number, 10)
+		b.quota = max(int64(v.CPU)*b.period/1000, leastMicroseconds) + v.Number
 	}
-	return l.either(quota, quota+" "+strconv.FormatInt(period, 10))
+	return l.quotaText(b)
 }
 
 // isHeldByRemovedContainer is for v1, where a container that has just been removed keeps its pod's quota from falling.
 func (l Layout) isHeldByRemovedContainer(write plan.Record, err error) bool {
 	hasLargerQuota := func(child Path) bool {
-		text, _ := sysfile.ReadText(l.file("cpu", child, l.quotaFile()))
-		return text != "" && text != "-1" && leadingNumber(text) > leadingNumber(write.New)
+		b, _ := l.readBandwidth(child)
+		return b.quota != noQuota && b.shown().quota > leadingNumber(write.New)
 	}
 	isPod := write.Owner.UID != "" && write.Owner.Container == ""
 	return errors.Is(err, unix.EINVAL) && isPod && !slices.ContainsFunc(l.children("cpu", write.Cgroup), hasLargerQuota)
@@ -142,17 +143,9 @@ func (b *Backend) burstControl() *backend.Control {
 	return c
 }
 
-// period is in microseconds. On v2 it is the second word of the quota's text.
+// period is that of a text of the quota's knob, in microseconds.
 func (l Layout) period(cgroup Path, quota string) int64 {
-	_, text, _ := strings.Cut(quota, " ")
-	if l.Version == V1 {
-		text, _ = sysfile.ReadText(l.file("cpu", cgroup, "cpu.cfs_period_us"))
-	}
-	period, err := strconv.ParseInt(text, 10, 32)
-	if err != nil || period <= 0 {
-		return workload.DefaultPeriod
-	}
-	return period
+	return l.bandwidthOf(cgroup, quota).shown().period
 }
 
 func formatCPUTime(microseconds string, period int64) string {

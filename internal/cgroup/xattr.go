@@ -30,6 +30,18 @@ func (l Layout) SetXattr(cgroup Path, knob plan.Knob, data []byte) error {
 	return unix.Setxattr(l.file("cpu", cgroup, ""), xattrPrefix+string(knob), data, 0)
 }
 
+// Xattr returns what SetXattr has stored.
+func (l Layout) Xattr(cgroup Path, knob plan.Knob) ([]byte, error) {
+	dir := l.file("cpu", cgroup, "")
+	size, err := unix.Getxattr(dir, xattrPrefix+string(knob), nil)
+	if err != nil {
+		return nil, err
+	}
+	data := make([]byte, size)
+	size, err = unix.Getxattr(dir, xattrPrefix+string(knob), data)
+	return data[:max(0, size)], err
+}
+
 // RemoveXattr ignores errors, since the attribute ends with its cgroup anyway.
 func (l Layout) RemoveXattr(cgroup Path, knob plan.Knob) {
 	_ = unix.Removexattr(l.file("cpu", cgroup, ""), xattrPrefix+string(knob))

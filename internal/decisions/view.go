@@ -90,6 +90,8 @@ func refusalView(r plan.Record) View {
 		return View{slog.LevelWarn, "PinningRefused", "cannot give the pod the CPUs that it asks for"}
 	case api.FeatureLatencyTarget:
 		return View{slog.LevelWarn, "LatencyTargetIgnored", "does not limit batch work for the pod's latency target"}
+	case api.FeatureRealtime:
+		return View{slog.LevelWarn, "RealtimeRefused", "gives the pod no strict priority"}
 	case api.FeatureCPUBurst:
 		return View{slog.LevelWarn, "BurstRefused", "cannot let the pod burst"}
 	default:

@@ -2,6 +2,7 @@ package plan
 
 import (
 	"math"
+	"time"
 
 	"k8s.io/utils/cpuset"
 
@@ -19,12 +20,17 @@ const (
 	KnobIdle       Knob = "idle"
 	KnobQuota      Knob = "quota"
 	KnobBurst      Knob = "quota-burst"
+	KnobPeriod     Knob = "quota-period"
 	KnobCPUs       Knob = "cpus"
 	KnobMems       Knob = "mems"
 	KnobMemoryMin  Knob = "memory-min"
 	KnobMemoryLow  Knob = "memory-low"
 	KnobMemoryHigh Knob = "memory-high"
 	KnobMemoryMax  Knob = "memory-max"
+
+	// The kernel refuses real-time threads where there is no budget, so the priority sorts after that.
+	KnobRealtimeBudget   Knob = "realtime-budget"
+	KnobRealtimePriority Knob = "realtime-priority"
 
 	KnobOOMScore     Knob = "oom-score"
 	KnobTimeSlice    Knob = "time-slice"
@@ -73,6 +79,15 @@ func Quota(limit api.Millicores) Value { return Value{Knob: KnobQuota, CPU: limi
 // would then keep the old one.
 func PodBurstQuota(amount api.Millicores) Value {
 	return Value{Knob: KnobQuota, CPU: amount, Number: 1, Floor: true}
+}
+
+// The periods that Period takes. They are multiples of the default, so a quota converts exactly, and odd ones, which
+// tells them from an operator's choice.
+const LongPeriod, LongestPeriod = 300 * time.Millisecond, 900 * time.Millisecond
+
+// Period has the kernel enforce a cgroup's CPU limit over a longer period. The limit stays the same.
+func Period(period time.Duration) Value {
+	return Value{Knob: KnobPeriod, Number: period.Microseconds(), Floor: true}
 }
 
 // KernelBurst lets the kernel save up that much unused quota. It must not exceed the quota.

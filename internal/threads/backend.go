@@ -48,6 +48,10 @@ type Support struct {
 	Policies, TimeSlices bool
 }
 
+// NeedsIdleThreads reports a scheduler under which the lowest weight alone can be worse for a service than no control.
+// Such a scheduler has no time slices, and lets any thread preempt one under SCHED_IDLE.
+func (s Support) NeedsIdleThreads() bool { return s.Policies && !s.TimeSlices }
+
 // Probe finds out what the kernel supports, without changing anything.
 func Probe(members Members) Support {
 	_, err := unix.SchedGetAttr(0, 0)

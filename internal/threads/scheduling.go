@@ -62,8 +62,12 @@ func policyAttribute() attribute {
 }
 
 // defaultSlice is the caller's own, in nanoseconds. Before Linux 6.12 the kernel reports none.
+// A real-time thread has none either, so the guard reads the agent's.
 func defaultSlice() uint64 {
 	attr, err := unix.SchedGetAttr(0, 0)
+	if err == nil && attr.Policy == unix.SCHED_RR {
+		attr, err = unix.SchedGetAttr(unix.Getppid(), 0)
+	}
 	if err != nil {
 		return 0
 	}

@@ -16,6 +16,8 @@ import (
 const (
 	// justStarted covers the time that the API takes to show a container.
 	justStarted = 10 * time.Second
+	// realtimeCredit keeps a pod that may also burst at real-time priority within 5% of its limit in any minute.
+	realtimeCredit = time.Second
 )
 
 type burstState struct {
@@ -107,7 +109,7 @@ func (b burstState) withoutReadings(pod metrics.PodSample, now time.Time) *metri
 }
 
 func wantsBursts(pod *metrics.PodSample, settings api.Settings) bool {
-	return pod.Class == api.ClassLatency && pod.HasCPULimit && pod.Overrides.Apply(settings).CPU.Burst.Enabled
+	return pod.Class.Base() == api.ClassLatency && pod.HasCPULimit && pod.Overrides.Apply(settings).CPU.Burst.Enabled
 }
 
 // raise appends a pod's settings, and puts its accounts into next. The pod has an
@@ -120,6 +122,10 @@ func (b burstState) raise(
 		return settings
 	}
 	config := pod.Overrides.Apply(in.Settings).CPU.Burst
+	if in.IsGuarded(pod) {
+		config.Credit = min(config.Credit, realtimeCredit)
+		config.StartCredit = min(config.StartCredit, realtimeCredit)
+	}
 	set := func(
 		path workload.CgroupPath, container string, value plan.Value, limit api.Millicores, reason plan.Reason,
 	) {

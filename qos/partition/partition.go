@@ -97,7 +97,7 @@ func (p *Policy) settings(in *policy.Input) (settings []plan.Setting) {
 			Class: class, Share: *config.Of(class), PeakBandwidth: config.PeakBandwidth, PodsChanged: in.PodsChanged,
 		}
 		for i := range in.Pods {
-			if in.Pods[i].Class == class {
+			if in.Pods[i].Class.Base() == class {
 				partition.Pods = append(partition.Pods, in.Pods[i].Cgroup)
 			}
 		}

@@ -60,10 +60,13 @@ func (p *Policy) Saved() Saved { return p.saved }
 // Confines reports whether batch work is confined to some cores.
 func (p *Policy) Confines() bool { return p.saved.CPUs != "" }
 
+// HasQuotas reports whether batch work is held back by quotas.
+func (p *Policy) HasQuotas() bool { return len(p.quotas) > 0 }
+
 // Limits reports whether batch work is held back in any way, and whether a pod has asked for that: by its latency
 // target, or by a trial.
 func (p *Policy) Limits() (limited, onRequest bool) {
-	return len(p.quotas) > 0 || p.Confines(), p.onRequest
+	return p.HasQuotas() || p.Confines(), p.onRequest
 }
 
 // Info declares the policy.

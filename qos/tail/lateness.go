@@ -102,7 +102,7 @@ func (e evidence) add(s *metrics.Snapshot, throttled map[types.UID]time.Time) (e
 }
 
 func markedAsService(pod metrics.PodSample) bool {
-	return pod.Class == api.ClassLatency || pod.Pinnable()
+	return pod.Class.Base() == api.ClassLatency || pod.Pinnable()
 }
 
 func (e evidence) complete() bool { return len(e.samples) == windowSamples }

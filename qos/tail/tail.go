@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/headroom-dev/headroom/api"
 	"github.com/headroom-dev/headroom/internal/cgroup"
@@ -28,18 +29,26 @@ type tailState struct {
 	busyAt time.Time
 	// idleForTarget is set if a latency target wants cpu.idle, whatever the ladder has found.
 	idleForTarget plan.Reason
+	// limited has the pods whose quotas get a long period, while longPeriods is set.
+	limited     sets.Set[types.UID]
+	longPeriods bool
 }
 
 // Policy holds the steps in force, and the evidence for the next.
 type Policy struct {
-	state           tailState
-	targetWantsIdle func() (plan.Reason, bool)
+	state  tailState
+	inputs Inputs
+}
+
+// Inputs is what the policy needs from others.
+type Inputs struct {
+	TargetWantsIdle func() (plan.Reason, bool)
+	// BatchHasQuotas reports whether CPU Suppress sets any.
+	BatchHasQuotas func() bool
 }
 
 // New resumes the steps that Saved returned.
-func New(saved string, targetWantsIdle func() (plan.Reason, bool)) *Policy {
-	return &Policy{resume(saved), targetWantsIdle}
-}
+func New(saved string, inputs Inputs) *Policy { return &Policy{resume(saved), inputs} }
 
 // Reset gives back every step.
 func (p *Policy) Reset() { p.state = tailState{} }
@@ -85,16 +94,19 @@ func (p *Policy) Decide(in *policy.Input) policy.Result {
 		const reason = "the node's CPU use is unknown, so the steps stay as they are"
 		return policy.Result{State: api.StateFailing, Reason: reason, KeepPrevious: true}
 	}
-	usable := usableSteps(in.Snapshot, in.Settings)
+	usable := usableSteps(in)
 	state := p.state.step(in, usable)
+	state.limited = atTheirLimits(in, p.state.limited)
+	state.longPeriods = len(state.limited) > 0 && wantsLongPeriods(in, p.inputs.BatchHasQuotas())
+	periodsChanged := state.longPeriods != p.state.longPeriods
 	p.state = state
-	if reason, wanted := p.targetWantsIdle(); wanted && usable[idlePods] {
+	if reason, wanted := p.inputs.TargetWantsIdle(); wanted && usable[idlePods] {
 		state.idleForTarget = reason
 	}
 	result := policy.Result{
 		State:       api.StateActive,
 		Reason:      state.describe(in.Snapshot, in.Settings.CPU.Tail, usable),
-		SkippedPods: in.NothingNew(),
+		SkippedPods: in.NothingNew() && !periodsChanged,
 		OnContainerStart: func(pod *metrics.PodSample, _ *plan.Pins) []plan.Setting {
 			return state.settings(in, pod)
 		},
@@ -108,14 +120,15 @@ func (p *Policy) Decide(in *policy.Input) policy.Result {
 }
 
 // usableSteps leaves out what the kernel lacks, and what the settings of CPU QoS and CPU Suppress rule out.
-func usableSteps(s *metrics.Snapshot, settings api.Settings) [stepCount]bool {
-	cpu := settings.CPU
+func usableSteps(in *policy.Input) [stepCount]bool {
+	s := in.Snapshot
+	cpu := in.Settings.CPU
 	mayConfine := cpu.Suppress.Enabled && cpu.Suppress.WaitPercent < 100 && cpu.Suppress.Method != api.MethodQuota
 	canConfine := s.CPUSets.UnavailableReason == "" && len(s.Topology.Cores) > 1
 	alreadyApart := cpu.Suppress.WholeCores && s.Topology.SMT()
 	return [stepCount]bool{
 		idlePods:     cpu.QoS.Enabled && s.Kernel.HasIdle() && !idleMisleadsKubelet(s),
-		idleThreads:  cpu.QoS.Enabled && cpu.Tail.IdleThreads && s.Kernel.Threads.Policies,
+		idleThreads:  cpu.QoS.Enabled && cpu.Tail.IdleThreads && s.Kernel.Threads.Policies && !alwaysIdleThreads(in),
 		separateCPUs: cpu.Tail.SeparateCPUs && mayConfine && canConfine && !alreadyApart,
 	}
 }
@@ -176,6 +189,9 @@ func (t tailState) settings(in *policy.Input, pod *metrics.PodSample) (settings 
 	if !pod.Batch() || in.NeedsWeight(pod) != "" {
 		return nil
 	}
+	if t.longPeriods && t.limited.Has(pod.Owner.UID) {
+		settings = periodSettings(in, pod)
+	}
 	// The kernel refuses to set an idle cgroup's weight. The kubelet sets the weight before the first
 	// container starts, and in a resize.
 	idleReason := t.idleForTarget
@@ -190,8 +206,17 @@ func (t tailState) settings(in *policy.Input, pod *metrics.PodSample) (settings 
 	}
 	if t.ladder.steps[idleThreads].on {
 		settings = append(settings, in.ThreadSettings(pod, plan.IdleThreads(), t.reason(idleThreads))...)
+	} else if alwaysIdleThreads(in) {
+		reason := plan.Reason{Rule: "on this kernel, the lowest weight alone does not make batch threads yield"}
+		settings = append(settings, in.ThreadSettings(pod, plan.IdleThreads(), reason)...)
 	}
 	return settings
+}
+
+// alwaysIdleThreads reports whether SCHED_IDLE comes with the lowest weight, and so is no step.
+func alwaysIdleThreads(in *policy.Input) bool {
+	cpu := in.Settings.CPU
+	return cpu.QoS.Enabled && cpu.Tail.IdleThreads && in.Kernel.Threads.NeedsIdleThreads()
 }
 
 func (t tailState) reason(s step) plan.Reason {

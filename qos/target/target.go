@@ -126,7 +126,7 @@ func whyNotRead(in *policy.Input, pod *metrics.PodSample, others int) string {
 	switch {
 	case pod.Batch():
 		return "a batch pod cannot have a latency target"
-	case !in.Settings.Classes.Allows(api.ClassLatency, pod.Owner.Namespace):
+	case pod.Class != api.ClassRealtime && !in.Settings.Classes.Allows(api.ClassLatency, pod.Owner.Namespace):
 		return "its namespace is not in the configuration's classes.latency.namespaces"
 	case others >= mostTargets:
 		return fmt.Sprintf("its node already reads %d targets, which is the most", mostTargets)

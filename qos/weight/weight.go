@@ -180,7 +180,8 @@ func batchSettings(in *policy.Input, pod *metrics.PodSample, burstable plan.Valu
 // shortSlices is for services that share CPUs with batch work. However low its weight, a batch thread that has
 // just been given a CPU may keep it until the next timer tick, unless the thread that wakes has a shorter slice.
 func shortSlices(in *policy.Input, pod *metrics.PodSample) []plan.Setting {
-	if pod.Class != api.ClassLatency && pod.Class != api.ClassPinned {
+	// The guard sets the slices of the threads that it schedules.
+	if pod.Class.Base() != api.ClassLatency && pod.Class != api.ClassPinned || in.IsGuarded(pod) {
 		return nil
 	}
 	return in.ThreadSettings(pod, plan.ShortSlices(), plan.Reason{Rule: "a service preempts other work as it wakes"})

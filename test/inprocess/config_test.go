@@ -61,7 +61,7 @@ func TestNamespaceDefaultAndEvents(t *testing.T) {
 		plain := n.runPod(podSpec{name: "plain", namespace: "jobs", requests: "cpu=80m"})
 		misspelt := n.runPod(podSpec{name: "misspelt", namespace: "jobs", requests: "cpu=80m", class: "latancy"})
 		n.expectEvent("misspelt", "InvalidAnnotation",
-			`"latancy" is not one of exclusive, pinned, latency, none, batch (did you mean latency?)`)
+			`"latancy" is not one of exclusive, pinned, realtime, latency, none, batch (did you mean latency?)`)
 
 		label(map[string]string{api.ClassKey: "batch"})
 		n.run(2 * time.Second)

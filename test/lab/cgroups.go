@@ -115,7 +115,19 @@ func (h hierarchy) create() error {
 			return err
 		}
 	}
-	return h.makeChild(h.Own, h.Name)
+	if err := h.makeChild(h.Own, h.Name); err != nil {
+		return err
+	}
+	h.giveRealtimeBudget()
+	return nil
+}
+
+// giveRealtimeBudget gives the lab what a node's root cgroup has, on v1 with CONFIG_RT_GROUP_SCHED.
+// If the caller's cgroup cannot spare that, the lab has no real-time threads.
+func (h hierarchy) giveRealtimeBudget() {
+	if len(fields(h.lab(), "cpu.rt_runtime_us")) > 0 && write(h.lab(), "cpu.rt_runtime_us", "950000") != nil {
+		progress("%s has no cpu.rt_runtime_us to spare, so the class realtime will not work", h.Own)
+	}
 }
 
 // makeChild creates a cgroup that can take processes: a new v1 cpuset is empty.

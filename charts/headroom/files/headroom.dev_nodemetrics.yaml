@@ -759,6 +759,26 @@ spec:
                       description: NetworkTransmitted is in bytes a second.
                       pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
                       x-kubernetes-int-or-string: true
+                    realtime:
+                      description: Realtime is set for a pod of that class.
+                      properties:
+                        neededCPU:
+                          description: NeededCPU is the least CPU request that would
+                            have kept its priority throughout. It is absent if none
+                            would have.
+                          pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
+                          x-kubernetes-int-or-string: true
+                        priorityPercent:
+                          description: PriorityPercent is the share of that time in
+                            which it had strict priority, rounded down.
+                          format: int32
+                          type: integer
+                        reason:
+                          description: Reason says why it went without priority.
+                          type: string
+                      required:
+                      - priorityPercent
+                      type: object
                     throttledPercent:
                       description: ThrottledPercent is the share of quota periods
                         in which a CPU quota ran out.
