@@ -7,8 +7,9 @@ export GOFLAGS := $(sort $(shell go env GOFLAGS) -trimpath -gcflags=all=-dwarf=f
 # NVML's bindings call every function that its header has deprecated.
 export CGO_CFLAGS := -O2 -g -Wno-deprecated-declarations
 
-# KUBERNETES picks the lab's version. LONG=1 adds the slow tests, and SEED changes the faults' order and moments.
-export KUBERNETES
+# KUBERNETES picks the lab's version, and KERNEL the guest's.
+# LONG=1 adds the slow tests, and SEED changes the faults' order and moments.
+export KUBERNETES KERNEL
 export HEADROOM_TEST_LONG := $(LONG)
 export HEADROOM_TEST_SEED := $(SEED)
 
@@ -16,7 +17,7 @@ export HEADROOM_TEST_SEED := $(SEED)
 NEWEST_KUBERNETES := 1.37.2
 
 ROOT := $(filter 0,$(shell id -u))
-LAB := $(if $(ROOT),,sudo env "PATH=$$PATH" "HEADROOM_TEST_DATA=$$HEADROOM_TEST_DATA" "HEADROOM_CHART=$$HEADROOM_CHART" "KUBERNETES=$(KUBERNETES)") $(CURDIR)/bin/lab
+LAB := $(if $(ROOT),,sudo env "PATH=$$PATH" "HEADROOM_TEST_DATA=$$HEADROOM_TEST_DATA" "HEADROOM_CHART=$$HEADROOM_CHART" "KUBERNETES=$(KUBERNETES)" "KERNEL=$(KERNEL)") $(CURDIR)/bin/lab
 tool = "$$(hack/tool $(1))/$(1)"
 # The race detector needs cgo.
 RACE := $(if $(shell command -v gcc),-race)
@@ -37,7 +38,10 @@ build: ## Build every program into bin/
 dist: ## Build the archives, the chart's package and the images into dist/
 	hack/dist
 
-demo: lab-programs bench-program ## Show Redis alone, beside a compile job, and with Headroom
+# The lab's tools mostly wait for the network, so they are installed beside the builds.
+demo: ## Show Redis alone, beside a compile job, and with Headroom
+	hack/tool kubernetes helm cni etcd servers runc containerd >/dev/null & tools=$$!; \
+	$(MAKE) -s lab-programs bench-program; built=$$?; wait $$tools && exit $$built
 	$(LAB) run -servers bin/bench demo
 
 # One lab runs at a time, and spends most of it waiting. What runs beside a lab has a lower priority, so that the lab's
@@ -104,7 +108,12 @@ e2e e2e-host e2e-newest e2e-guest e2e-cleanup e2e-dist:
 endif
 
 bench: lab-programs bench-program ## Measure, and write docs/reference/figures.md; ARGS=-h lists options
-	$(LAB) run -scheduler -servers $(if $(findstring disk,$(ARGS)),-guest) bin/bench $(ARGS); status=$$?; \
+	go build -o bin/ ./test/kernels
+	bash -c '. hack/packages.sh && need cpio:cpio'
+	java=$$(hack/tool java) && qemu=$$(hack/tool qemu) && \
+	kernels=$$(for kernel in 6.1 6.12 newest; do KERNEL=$$kernel hack/tool kernel || exit; done) || exit; \
+	$(LAB) run -scheduler -servers $(if $(findstring disk,$(ARGS)),-guest) \
+		env HEADROOM_JAVA=$$java HEADROOM_QEMU=$$qemu "HEADROOM_KERNELS=$$kernels" bin/bench $(ARGS); status=$$?; \
 	$(if $(findstring -only,$(ARGS))$(filter -h,$(ARGS)),,$(LAB) run -guest -servers bin/bench -only disk $(ARGS) &&) exit $$status
 
 lab: lab-programs ## Open a shell in a lab; ARGS=-guest adds the second node, and -scheduler that image

@@ -7,7 +7,6 @@ import (
 	"os"
 	"path"
 	"path/filepath"
-	"strconv"
 	"strings"
 	"syscall"
 
@@ -22,39 +21,27 @@ type controls struct {
 	shortSlices, idlePod, idleThreads, separateCPUs bool
 }
 
-// bare measures what the main kernel controls, or all of them, achieve when they are written to the cgroups directly.
-// There is no agent, and Kubernetes' daemons are stopped.
-func (b *bench) bare(ctx context.Context, c colocation, allControls bool) ([]result, error) {
+// bare measures what the kernel's controls achieve when they are written to the cgroups directly, beside a batch pod
+// with no limit. There is no agent, and Kubernetes' daemons are stopped.
+func (b *bench) bare(ctx context.Context, c colocation) ([]result, error) {
 	progress("\n%s, on bare cgroups", c.name)
-	// With no agent the node lends nothing, so the pod gets its limit by hand.
-	lent := c.lent
 	c.lent = false
 	p, err := b.start(ctx, c.placement)
 	if err != nil {
 		return nil, err
 	}
-	if lent {
-		quota := strconv.Itoa(100 * lentLimit * b.scale)
-		if err := os.WriteFile(b.node.QuotaFile(p.batch.Cgroup), []byte(quota), 0o644); err != nil {
-			return nil, err
-		}
+	with := func(name string, set controls, l *load) condition {
+		enter := func(context.Context) error { return b.setControls(p, c.placement, set) }
+		return condition{name: name, setUp: name, enter: enter, load: l}
 	}
-	with := func(set controls) func(context.Context) error {
-		return func(context.Context) error { return b.setControls(p, c.placement, set) }
-	}
+	job := &p.loads()[0]
 	conditions := []condition{
-		{name: "alone", enter: with(controls{})},
-		{name: "slices", enter: with(controls{shortSlices: true}), batch: true},
-		{name: "cpu.idle", enter: with(controls{shortSlices: true, idlePod: true}), batch: true},
-	}
-	if allControls {
-		idleThreads := controls{shortSlices: true, idleThreads: true}
-		separateCPUs := controls{shortSlices: true, separateCPUs: true}
-		conditions = append(conditions,
-			condition{name: "slices alone", enter: with(controls{shortSlices: true})},
-			condition{name: "weight", enter: with(controls{}), batch: true},
-			condition{name: "SCHED_IDLE", enter: with(idleThreads), batch: true},
-			condition{name: "separate CPUs", enter: with(separateCPUs), batch: true})
+		with("alone", controls{}, nil),
+		with("weight", controls{}, job),
+		with("slices", controls{shortSlices: true}, job),
+		with("cpu.idle", controls{shortSlices: true, idlePod: true}, job),
+		with("SCHED_IDLE", controls{shortSlices: true, idleThreads: true}, job),
+		with("separate CPUs", controls{shortSlices: true, separateCPUs: true}, job),
 	}
 	daemons := append(controlPlane(), "kubelet", "containerd")
 	if err := signalDaemons(daemons, syscall.SIGSTOP); err != nil {
@@ -64,16 +51,12 @@ func (b *bench) bare(ctx context.Context, c colocation, allControls bool) ([]res
 	if err := errors.Join(err, signalDaemons(daemons, syscall.SIGCONT)); err != nil {
 		return nil, err
 	}
-	name := "bare-" + c.name
-	if allControls {
-		name = "controls-" + c.name
-	}
-	var slowdowns []string
+	var ratios []string
 	for _, o := range outcomes[1:] {
-		slowdowns = append(slowdowns, o.name+" "+slowdown(o, outcomes[0]).format("x"))
+		ratios = append(ratios, o.name+" "+slowdown(o, outcomes[0], p99).format("x"))
 	}
-	results := []result{{name: name, figure: "p99 / alone", measured: strings.Join(slowdowns, "; ")}}
-	return results, errors.Join(printOutcomes(c.job, outcomes...), p.stop(ctx))
+	results := []result{{name: "bare-" + c.name, figure: "p99 / alone", measured: strings.Join(ratios, "; ")}}
+	return results, errors.Join(printOutcomes(outcomes...), p.stop(ctx))
 }
 
 func (b *bench) setControls(p pair, place placement, set controls) error {

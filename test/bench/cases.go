@@ -8,9 +8,8 @@ import (
 )
 
 const onlyUsage = `run only these cases, with commas between:
-servers, or one of its pairs, as in {redis,nginx,postgres}-{compile,xz,memory};
-redis-guaranteed, redis-besteffort, redis-lent, redis-shipper, burstable, guaranteed, besteffort;
-bare- or controls- before any of those pairs;
+servers, or a part of it, as in {redis,nginx,postgres,go,jvm}{,-compile,-xz,-memory};
+redis-caller, redis-guaranteed, redis-shipper, burstable; bare- before any of those pairs; guard; kernels;
 ceiling, delays, burst, spinner, newnode, lending, choosing, nri;
 target{,-moderate,-heavy,-peak,-redis,-quota,-busy,-link}, trial, savings;
 network, or network-{out,in}{,-50,-halved}, network-alone, network-long;
@@ -29,7 +28,7 @@ func bind[Case any](name string, run func(context.Context, Case) ([]result, erro
 
 // defaults are the cases that run when none is named. The guest would disturb them, so the disk's are not among them.
 func (b *bench) defaults() []benchmark {
-	all := []benchmark{{"servers", b.servers}}
+	all := []benchmark{{"servers", b.servers}, {"guard", b.guard}, {"kernels", b.kernels}}
 	for _, c := range otherPairs() {
 		all = append(all, bind(c.name, b.colocate, c))
 	}
@@ -47,13 +46,11 @@ func (b *bench) defaults() []benchmark {
 
 // others run only when named: parts of "servers" and of "footprint", the pairs on bare cgroups, and the long ones.
 func (b *bench) others() (all []benchmark) {
-	for _, c := range serverPairs() {
+	for _, c := range append(serverCases(), serverPairs()...) {
 		all = append(all, bind(c.name, b.colocate, c))
 	}
 	for _, c := range append(serverPairs(), otherPairs()...) {
-		mainControls := func(ctx context.Context) ([]result, error) { return b.bare(ctx, c, false) }
-		allControls := func(ctx context.Context) ([]result, error) { return b.bare(ctx, c, true) }
-		all = append(all, benchmark{"bare-" + c.name, mainControls}, benchmark{"controls-" + c.name, allControls})
+		all = append(all, bind("bare-"+c.name, b.bare, c))
 	}
 	long := longLinkCase()
 	return append(all, benchmark{"footprint-100", b.shortFootprint}, bind(long.name, b.network, long))

@@ -26,7 +26,9 @@ type diskCase struct {
 func diskCases() []diskCase {
 	syncs := []string{"-sync=" + cluster.VolumeFolder, "-rate=40"}
 	syncsApart := []string{"-sync=" + cluster.MappedFolder, "-rate=40"}
-	postgres := []string{"-server=postgres", "-data=" + cluster.VolumeFolder, "-scale=1", "-rate=15", "-jobs=2"}
+	postgres := []string{
+		"-server=postgres", "-client=postgres", "-data=" + cluster.VolumeFolder, "-scale=1", "-rate=15", "-jobs=2",
+	}
 	return []diskCase{
 		{"disk-direct", "direct", syncs, 20 * time.Millisecond},
 		{"disk-buffered", "buffered", syncs, 100 * time.Millisecond},

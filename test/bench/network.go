@@ -81,7 +81,7 @@ func (b *bench) network(ctx context.Context, c linkCase) (results []result, err 
 
 func (b *bench) floodBesideRedis(ctx context.Context, flood floodCase) (results []result, err error) {
 	manifest := cluster.Workload{
-		Name: "redis", Class: api.ClassLatency, Request: "500m", Args: []string{"-listen=0.0.0.0"},
+		Name: "redis", Class: api.ClassLatency, Request: "500m", Args: []string{"-server=redis"},
 	}.Manifest(b.node)
 	cluster.MountPrograms(manifest)
 	pods, err := b.node.Start(ctx, manifest)
@@ -89,7 +89,7 @@ func (b *bench) floodBesideRedis(ctx context.Context, flood floodCase) (results 
 		return nil, err
 	}
 	defer func() { err = cmp.Or(err, pods[0].Delete(ctx)) }()
-	client, stopClient, err := cluster.StartFar(ctx, "-client="+pods[0].Status.PodIP, "-rate=400")
+	client, stopClient, err := cluster.StartFar(ctx, "-client=redis", "-host="+pods[0].Status.PodIP, "-rate=400")
 	if err != nil {
 		return nil, err
 	}

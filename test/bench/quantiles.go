@@ -9,7 +9,10 @@ import (
 	"time"
 )
 
-const resamples = 1000
+const (
+	resamples = 1000
+	p99, p999 = 0.99, 0.999
+)
 
 // estimate is a figure with its 95% confidence interval.
 type estimate struct {
@@ -57,8 +60,10 @@ func bootstrap(figure func(turns ...[]turn) float64, conditions ...[]turn) estim
 		for range rounds {
 			round := random.IntN(rounds)
 			for i, turns := range conditions {
-				if j := slices.IndexFunc(turns, func(t turn) bool { return t.round == round }); j >= 0 {
-					picked[i] = append(picked[i], turns[j])
+				for _, t := range turns {
+					if t.round == round {
+						picked[i] = append(picked[i], t)
+					}
 				}
 			}
 		}
@@ -74,16 +79,13 @@ func withInterval(value float64, resampled []float64) estimate {
 	return estimate{value, sorted[len(sorted)*25/1000], sorted[len(sorted)*975/1000], resampled}
 }
 
-// quantileMillis is a condition's latency at a quantile.
-func quantileMillis(o outcome, q float64) estimate {
-	return bootstrap(func(turns ...[]turn) float64 { return 1000 * pooledQuantile(turns[0], q).Seconds() }, o.turns)
+func ratioAt(turns, base []turn, q float64) float64 {
+	return float64(pooledQuantile(turns, q)) / float64(pooledQuantile(base, q))
 }
 
-// slowdown is one condition's p99 over another's.
-func slowdown(o, base outcome) estimate {
-	return bootstrap(func(turns ...[]turn) float64 {
-		return float64(pooledQuantile(turns[0], 0.99)) / float64(pooledQuantile(turns[1], 0.99))
-	}, o.turns, base.turns)
+// slowdown is one condition's latency at a quantile, over another's.
+func slowdown(o, base outcome, q float64) estimate {
+	return bootstrap(func(turns ...[]turn) float64 { return ratioAt(turns[0], turns[1], q) }, o.turns, base.turns)
 }
 
 // geometricMean is of figures that were measured independently.

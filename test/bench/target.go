@@ -65,11 +65,14 @@ func targetCases() []targetCase {
 }
 
 func busyRedis(rate int) placement {
-	return placement{server: "redis", redisRate: rate, job: "compile", serviceRequest: 1000, batchRequest: 900}
+	return placement{
+		server: "redis", client: inService, redisRate: rate, jobs: []string{"compile"},
+		serviceRequest: 1000, batchRequest: 900, ordinary: true,
+	}
 }
 
 func besideBorrower(server string) placement {
-	return placement{server: server, job: "compile", serviceRequest: 500, lent: true}
+	return placement{server: server, client: inService, jobs: []string{"compile"}, serviceRequest: 500, lent: true}
 }
 
 func (b *bench) target(ctx context.Context, c targetCase) (results []result, err error) {
@@ -86,7 +89,7 @@ func (b *bench) target(ctx context.Context, c targetCase) (results []result, err
 
 func (b *bench) steer(ctx context.Context, name string, p pair) ([]result, error) {
 	alone, _, aloneErr := b.windows(ctx, p, "alone", b.rounds)
-	resumeErr := p.resume(ctx, 0)
+	resumeErr := p.resume(ctx)
 	thinErr := p.service.Thin(ctx, loadFall)
 	time.Sleep(span)
 	quietByDefault, quietCPU, quietErr := b.windows(ctx, p, "default, low load", b.rounds)

@@ -51,7 +51,7 @@ func (b *bench) trial(ctx context.Context) (results []result, err error) {
 
 func (b *bench) runTrial(ctx context.Context, p pair, compile bool, length string) (status api.TrialStatus, err error) {
 	if compile {
-		err = p.resume(ctx, 0)
+		err = p.resume(ctx)
 	} else {
 		err = p.pause(ctx)
 	}

@@ -1,8 +1,8 @@
 package main
 
 import (
+	"cmp"
 	"context"
-	"errors"
 	"math/rand/v2"
 	"slices"
 	"time"
@@ -18,6 +18,8 @@ const (
 	longestTurn  = 1500 * time.Millisecond
 	// turnSettle keeps the work of changing condition out of a turn.
 	turnSettle = 200 * time.Millisecond
+	// quotaSettle lets a borrower use up the quota that it had left while it was paused.
+	quotaSettle = 700 * time.Millisecond
 	// mostTakes bounds a run on a hypervisor that is never quiet. The last take counts, whatever was stolen.
 	mostTakes = 3
 )
@@ -25,10 +27,11 @@ const (
 // condition is one way to run a service.
 type condition struct {
 	name string
-	// enter sets the node up, while batch work is paused.
+	// setUp names what enter does, while batch work is paused. Conditions that share it take their turns together.
+	setUp string
 	enter func(context.Context) error
-	// batch is whether batch work runs.
-	batch bool
+	// load is nil for the service alone.
+	load *load
 	// skips is how many rounds it sits out after each turn, if its figures need less precision.
 	skips int
 }
@@ -56,23 +59,13 @@ type turn struct {
 type outcome struct {
 	name  string
 	turns []turn
-	// work is what the batch program did in the time that it ran. Spinners do none.
-	work float64
-	ran  time.Duration
 	// retaken counts the turns that were thrown away because of the hypervisor.
 	retaken int
 }
 
-// takeTurns gives the conditions a turn each round, in a random order.
+// takeTurns gives the conditions a turn each round.
 func (b *bench) takeTurns(ctx context.Context, p pair, conditions []condition, rounds int) ([]outcome, error) {
 	outcomes := make([]outcome, len(conditions))
-	for i, c := range conditions {
-		work, err := p.workDone(ctx, c, i)
-		if err != nil {
-			return nil, err
-		}
-		outcomes[i] = outcome{name: c.name, work: -work}
-	}
 	var requests []cluster.Request
 	for round := range rounds {
 		this := roundPlan{
@@ -80,21 +73,20 @@ func (b *bench) takeTurns(ctx context.Context, p pair, conditions []condition, r
 			length:   shortestTurn + rand.N(longestTurn-shortestTurn),
 			arrivals: rand.N(span),
 		}
-		for _, i := range rand.Perm(len(conditions)) {
+		for _, i := range randomOrder(conditions) {
 			if round%(conditions[i].skips+1) != 0 {
 				continue
 			}
-			t, err := b.takeUndisturbedTurn(ctx, p, conditions[i], i, this, &outcomes[i])
+			if err := b.takeUndisturbedTurn(ctx, p, conditions[i], this, &outcomes[i]); err != nil {
+				return nil, err
+			}
+			// The client keeps only a minute of requests.
+			served, err := p.client.Requests(ctx)
 			if err != nil {
 				return nil, err
 			}
-			outcomes[i].turns = append(outcomes[i].turns, t)
+			requests = append(requests, served...)
 		}
-		served, err := p.service.Requests(ctx)
-		if err != nil {
-			return nil, err
-		}
-		requests = append(requests, served...)
 	}
 	late, err := p.requestsUntil(ctx, time.Now().Add(time.Second))
 	if err != nil {
@@ -104,11 +96,7 @@ func (b *bench) takeTurns(ctx context.Context, p pair, conditions []condition, r
 
 	slices.SortFunc(requests, func(a, b cluster.Request) int { return a.Planned.Compare(b.Planned) })
 	for i, c := range conditions {
-		work, err := p.workDone(ctx, c, i)
-		if err != nil {
-			return nil, err
-		}
-		outcomes[i].work += work
+		outcomes[i].name = c.name
 		for j := range outcomes[i].turns {
 			outcomes[i].turns[j].collect(requests)
 		}
@@ -116,36 +104,50 @@ func (b *bench) takeTurns(ctx context.Context, p pair, conditions []condition, r
 	return outcomes, nil
 }
 
-// takeUndisturbedTurn takes a turn again if the hypervisor withheld CPU, whatever its condition or its latencies.
-func (b *bench) takeUndisturbedTurn(
-	ctx context.Context, p pair, c condition, number int, round roundPlan, o *outcome,
-) (turn, error) {
-	if err := c.enter(ctx); err != nil {
-		return turn{}, err
+// randomOrder shuffles the set-ups, and the conditions within each.
+func randomOrder(conditions []condition) []int {
+	ranks := map[string]int{}
+	for _, c := range conditions {
+		ranks[c.setUp] = rand.Int()
 	}
-	if c.batch {
-		if err := p.resume(ctx, number); err != nil {
-			return turn{}, err
+	order := rand.Perm(len(conditions))
+	slices.SortStableFunc(order, func(a, b int) int {
+		return cmp.Compare(ranks[conditions[a].setUp], ranks[conditions[b].setUp])
+	})
+	return order
+}
+
+// takeUndisturbedTurn takes a turn again if the hypervisor withheld CPU, whatever its condition or its latencies.
+func (b *bench) takeUndisturbedTurn(ctx context.Context, p pair, c condition, round roundPlan, o *outcome) error {
+	if err := c.enter(ctx); err != nil {
+		return err
+	}
+	p.batch = nil
+	if c.load != nil {
+		p.batch = c.load.pod
+		if err := c.load.resume(ctx); err != nil {
+			return err
 		}
 	}
-	resumed := time.Now()
+	if c.load != nil && c.load.lent() {
+		time.Sleep(quotaSettle)
+	}
 	t, err := b.takeTurn(ctx, p, round)
 	for takes := 1; err == nil && t.stolen > maxStolen && takes < mostTakes; takes++ {
 		o.retaken++
 		t, err = b.takeTurn(ctx, p, round)
 	}
+	o.turns = append(o.turns, t)
 	// The work of ending the turn must neither delay its last requests nor rescue them.
 	time.Sleep(20 * time.Millisecond)
-	if err != nil || !c.batch {
-		return t, err
+	if err != nil || c.load == nil {
+		return err
 	}
-	err = p.pause(ctx)
-	o.ran += time.Since(resumed)
-	return t, err
+	return c.load.pause(ctx)
 }
 
 func (b *bench) takeTurn(ctx context.Context, p pair, round roundPlan) (turn, error) {
-	if err := p.service.Seek(ctx, round.arrivals); err != nil {
+	if err := p.client.Seek(ctx, round.arrivals); err != nil {
 		return turn{}, err
 	}
 	time.Sleep(turnSettle)
@@ -172,18 +174,4 @@ func (t *turn) collect(requests []cluster.Request) {
 		t.latencies = append(t.latencies, r.Latency)
 	}
 	slices.Sort(t.latencies)
-}
-
-// requestsUntil waits until the service has answered a request that was due after a moment.
-func (p pair) requestsUntil(ctx context.Context, moment time.Time) ([]cluster.Request, error) {
-	var requests []cluster.Request
-	err := cluster.Await(ctx, func() error {
-		served, err := p.service.Requests(ctx)
-		requests = append(requests, served...)
-		if err == nil && !slices.ContainsFunc(served, func(r cluster.Request) bool { return r.Planned.After(moment) }) {
-			return errors.New("the service has not caught up with its requests")
-		}
-		return err
-	})
-	return requests, err
 }

@@ -6,6 +6,7 @@ import (
 	"os"
 	"os/exec"
 	"strconv"
+	"syscall"
 
 	corev1 "k8s.io/api/core/v1"
 )
@@ -21,29 +22,49 @@ func SetLinkRate(ctx context.Context, megabits int) error {
 
 // RunFar starts a program on the far host. The function that it returns ends it.
 func RunFar(command ...string) (stop func(), err error) {
-	cmd := exec.Command("ip", append([]string{"netns", "exec", "far"}, command...)...)
+	return runGroup(append([]string{"ip", "netns", "exec", "far"}, command...)...)
+}
+
+func runGroup(command ...string) (stop func(), err error) {
+	cmd := exec.Command(command[0], command[1:]...)
 	cmd.Stderr = os.Stderr
+	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
 	if err := cmd.Start(); err != nil {
 		return nil, err
 	}
 	return func() {
-		_ = cmd.Process.Kill()
+		_ = syscall.Kill(-cmd.Process.Pid, syscall.SIGKILL)
 		_ = cmd.Wait()
 	}, nil
 }
 
 // StartFar runs test/workload on the far host. It is no pod, but it takes the same controls as one.
 func StartFar(ctx context.Context, args ...string) (far *Pod, stop func(), err error) {
-	stop, err = RunFar(append([]string{"workload"}, args...)...)
+	return startWorkload(ctx, FarAddress, append([]string{"ip", "netns", "exec", "far", "workload"}, args...))
+}
+
+// StartOutside is StartFar on the host node, outside every pod and with no link between. It may have real-time threads.
+func StartOutside(ctx context.Context, args ...string) (outside *Pod, stop func(), err error) {
+	return startWorkload(ctx, "127.0.0.1", WithRealtimeBudget(append([]string{"workload"}, args...)...))
+}
+
+// WithRealtimeBudget wraps a command so that it runs in the lab's root cgroup, if only that has a real-time budget.
+func WithRealtimeBudget(command ...string) []string {
+	const script = `root=/sys/fs/cgroup/cpu; [ ! -e $root/cpu.rt_runtime_us ] || echo $$ >$root/cgroup.procs; exec "$@"`
+	return append([]string{"sh", "-ec", script, "sh"}, command...)
+}
+
+func startWorkload(ctx context.Context, address string, command []string) (p *Pod, stop func(), err error) {
+	stop, err = runGroup(command...)
 	if err != nil {
 		return nil, nil, err
 	}
-	far = &Pod{Pod: &corev1.Pod{Status: corev1.PodStatus{PodIP: FarAddress}}}
-	if err := far.AwaitListening(ctx); err != nil {
+	p = &Pod{Pod: &corev1.Pod{Status: corev1.PodStatus{PodIP: address}}}
+	if err := p.AwaitListening(ctx); err != nil {
 		stop()
 		return nil, nil, err
 	}
-	return far, stop, nil
+	return p, stop, nil
 }
 
 // AwaitListening waits until the workload takes controls.

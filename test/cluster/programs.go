@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"net/http"
 	"os"
+	"slices"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -26,6 +27,9 @@ func MountPrograms(pod *corev1.Pod) {
 	}
 	for _, folder := range []string{"bin", "lib", "lib64", "usr"} {
 		add(folder, "/"+folder, fromCache(folder))
+	}
+	if slices.Contains(container.Args, "-server=jvm") {
+		add("java", "/java", corev1.VolumeSource{HostPath: &corev1.HostPathVolumeSource{Path: os.Getenv("HEADROOM_JAVA")}})
 	}
 	add("passwd", "/etc/passwd", fromCache("passwd"))
 	add("tmp", "/tmp", corev1.VolumeSource{EmptyDir: &corev1.EmptyDirVolumeSource{Medium: corev1.StorageMediumMemory}})
@@ -56,19 +60,26 @@ func (p *Pod) Seek(ctx context.Context, offset time.Duration) error {
 	return err
 }
 
-// Resume runs one of the copies of the pod's batch program, each of which counts its own work.
-func (p *Pod) Resume(ctx context.Context, number int) error {
-	_, err := p.Control(ctx, http.MethodPost, fmt.Sprint("/resume?copy=", number))
+// Resume runs one of the pod's batch programs, by its place in their list.
+func (p *Pod) Resume(ctx context.Context, program int) error {
+	_, err := p.Control(ctx, http.MethodPost, fmt.Sprint("/resume?program=", program))
 	return err
 }
 
-// Pause stops every copy of the pod's batch program.
+// Pause stops all the pod's batch programs.
 func (p *Pod) Pause(ctx context.Context) error {
 	_, err := p.Control(ctx, http.MethodPost, "/pause")
 	return err
 }
 
-// Work is what a running copy has done so far, in its program's own unit.
-func (p *Pod) Work(ctx context.Context, number int) (float64, error) {
-	return p.number(ctx, fmt.Sprint("/work?copy=", number))
+// Fork has the pod start processes on every CPU as fast as it can, for a while.
+func (p *Pod) Fork(ctx context.Context, span time.Duration) error {
+	_, err := p.Control(ctx, http.MethodPost, fmt.Sprintf("/fork?seconds=%.0f", span.Seconds()))
+	return err
+}
+
+// Pulse has the pod spin on every CPU for a moment, as a garbage collection does. It returns afterwards.
+func (p *Pod) Pulse(ctx context.Context, span time.Duration) error {
+	_, err := p.Control(ctx, http.MethodPost, fmt.Sprint("/pulse?ms=", span.Milliseconds()))
+	return err
 }

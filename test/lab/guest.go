@@ -34,7 +34,7 @@ func startGuest(ctx context.Context, s spec, token string) error {
 		"-accel", "tcg,thread=multi", "-cpu", "Nehalem", "-m", "4G", "-smp", "8,sockets=2,cores=2,threads=2",
 		"-object", "memory-backend-ram,id=m0,size=2G", "-numa", "node,nodeid=0,cpus=0-3,memdev=m0",
 		"-object", "memory-backend-ram,id=m1,size=2G", "-numa", "node,nodeid=1,cpus=4-7,memdev=m1",
-		"-kernel", s.Tools.Debian+"/vmlinuz",
+		"-kernel", s.Tools.Kernel+"/vmlinuz",
 		"-append", "root=/dev/nvme0n1 rootwait rw console=ttyS0 quiet mitigations=off net.ifnames=0 tsc=reliable "+
 			// A kernel that locks up before it has started init boots again.
 			"softlockup_panic=1 panic=-1 sysctl.kernel.softlockup_panic=0 "+
@@ -70,8 +70,9 @@ func buildGuestDisk(ctx context.Context, s spec, token, disk string) error {
 		return err
 	}
 	const script = `
-		root=$1 disk=$2 debian=$3 kubernetes=$4 containerd=$5 runc=$6 cni=$7 crun=$8 servers=$9
+		root=$1 disk=$2 debian=$3 kubernetes=$4 containerd=$5 runc=$6 cni=$7 crun=$8 servers=$9 kernel=${10}
 		tar -C "$root" -xf "$debian/root.tar"
+		cp -a "$kernel/modules" "$root/lib/"
 		cp "$kubernetes/kubelet" "$containerd"/* "$runc"/* "$cni"/* "$root/usr/local/bin/"
 		cp -a "$crun" "$root/opt/crun"
 		[ -z "$servers" ] || { mkdir -p "$root$servers"; cp -aT "$servers" "$root$servers"; }
@@ -88,5 +89,5 @@ func buildGuestDisk(ctx context.Context, s spec, token, disk string) error {
 		rm -rf "$root"`
 	t := s.Tools
 	return execute(ctx, "sh", "-euc", script, "sh",
-		root, disk, t.Debian, t.Kubernetes, t.Containerd, t.Runc, t.CNI, t.Crun, t.Servers)
+		root, disk, t.Debian, t.Kubernetes, t.Containerd, t.Runc, t.CNI, t.Crun, t.Servers, t.Kernel)
 }

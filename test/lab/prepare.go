@@ -14,7 +14,7 @@ import (
 )
 
 type tools struct {
-	Kubernetes, Helm, Containerd, Runc, Crun, CNI, Etcd, Debian, QEMU, Servers string
+	Kubernetes, Helm, Containerd, Runc, Crun, CNI, Etcd, Debian, Kernel, QEMU, Servers string
 }
 
 // prepare does all that needs the network or the Go toolchain, before the lab is cut off.
@@ -90,7 +90,8 @@ func installTools(ctx context.Context, s spec) (t tools, err error) {
 		if runtime.GOARCH != "amd64" {
 			return t, errors.New("the guest runs the host's programs, so it needs an amd64 host")
 		}
-		wanted = append(wanted, tool{"debian", &t.Debian}, tool{"qemu", &t.QEMU}, tool{"crun", &t.Crun})
+		wanted = append(wanted,
+			tool{"debian", &t.Debian}, tool{"kernel", &t.Kernel}, tool{"qemu", &t.QEMU}, tool{"crun", &t.Crun})
 		packages += " mkfs.ext4:e2fsprogs"
 	}
 	if _, err := inSource(ctx, s, "bash", "-c", ". hack/packages.sh && need "+packages); err != nil {

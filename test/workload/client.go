@@ -37,10 +37,27 @@ type client struct {
 	buffer           []byte
 }
 
+// load says where requests go, and how many in a second.
+type load struct {
+	host string
+	rate int
+	// fifo puts the client above every pod, where it stands for one on another machine.
+	fifo bool
+}
+
+// takePriority is for the calling thread, and the processes that it starts.
+func (l load) takePriority() error {
+	if !l.fifo {
+		return nil
+	}
+	return unix.SchedSetAttr(0, &unix.SchedAttr{Policy: unix.SCHED_FIFO, Priority: 50}, 0)
+}
+
 // startClient learns the size of a reply from the first, which must end with replyEnd.
-func startClient(address string, rate int, requests [][]byte, replyEnd string) (*requestLog, error) {
-	c := &client{requests: requests, log: newRequestLog(rate), buffer: make([]byte, 64<<10)}
-	c.arrivals = poissonArrivals(rand.New(rand.NewPCG(1, 0)), rate, false)
+func startClient(l load, port string, requests [][]byte, replyEnd string) (*requestLog, error) {
+	address := net.JoinHostPort(l.host, port)
+	c := &client{requests: requests, log: newRequestLog(l.rate), buffer: make([]byte, 64<<10)}
+	c.arrivals = poissonArrivals(rand.New(rand.NewPCG(1, 0)), l.rate, false)
 	// Filling the ring keeps its page faults out of the latencies.
 	c.sentAt = slices.Repeat([]int64{-1}, len(c.log.entries))
 	for i := range connections {
@@ -61,7 +78,7 @@ func startClient(address string, rate int, requests [][]byte, replyEnd string) (
 	go func() {
 		runtime.LockOSThread()
 		// The default slack of 50 µs would count as latency in every condition, and so flatter the ratios.
-		if err := unix.Prctl(unix.PR_SET_TIMERSLACK, 1, 0, 0, 0); err != nil {
+		if err := errors.Join(unix.Prctl(unix.PR_SET_TIMERSLACK, 1, 0, 0, 0), l.takePriority()); err != nil {
 			log.Fatal(err)
 		}
 		// The name sets the thread apart in a trace.

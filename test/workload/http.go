@@ -53,11 +53,12 @@ func listen(mux *http.ServeMux, workers []*worker, sources []requestSource, s *s
 		return "", nil
 	})
 	mux.Handle("GET /metrics", newHistogram(sources))
-	handle("POST /resume", "copy", func(n int) (string, error) { return "", b.resume(n) })
+	handle("POST /resume", "program", func(n int) (string, error) { return "", b.resume(n) })
 	handle("POST /pause", "", func(int) (string, error) { return "", b.pause() })
-	handle("GET /work", "copy", func(n int) (string, error) {
-		work, err := b.done(n)
-		return fmt.Sprint(work), err
+	handle("POST /fork", "seconds", func(n int) (string, error) { return "", startForking(n) })
+	handle("POST /pulse", "ms", func(n int) (string, error) {
+		pulse(time.Duration(n) * time.Millisecond)
+		return "", nil
 	})
 	handle("POST /hold", "mib", func(n int) (string, error) { return "", h.resize(n) })
 	handle("POST /stream", "mib", func(n int) (string, error) { return "", readThrough(streamFile, n) })

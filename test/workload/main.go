@@ -1,5 +1,5 @@
-// Command workload is what the lab's pods run: a service whose latency can be measured, a real server
-// with its client, batch work that spins, uses memory and disks or runs a real program, or,
+// Command workload is what the lab's pods run: a service whose latency can be measured, a real server,
+// its client, batch work that spins, uses memory and disks or runs a real program, or,
 // with no flags, a sandbox that only waits.
 package main
 
@@ -26,15 +26,17 @@ func main() {
 		show = flag.String("show", "",
 			"first print the files that match these comma-separated `patterns`, and a line of \"shown\"")
 		serve   = flag.Int("serve", 0, "number of service threads")
-		rate    = flag.Int("rate", 150, "requests a second for each service thread, or for the -server")
-		server  = flag.String("server", "", "run redis, nginx or postgres, and put load on it")
-		remote  = flag.String("listen", "", "run redis for clients elsewhere, on this `address`, with no client here")
-		target  = flag.String("client", "", "put load on the redis at this `address`")
+		rate    = flag.Int("rate", 150, "requests a second for each service thread, or for the -client")
+		server  = flag.String("server", "", "run redis, nginx, postgres, go or jvm")
+		client  = flag.String("client", "", "at the -rate, put load on such a server")
+		host    = flag.String("host", "127.0.0.1", "the `address` of the -client's server")
+		urgent  = flag.Bool("fifo", false, "run the -client under SCHED_FIFO, so that it never waits for a CPU")
 		asks    = flag.String("ask", "", "at the -rate, send small requests to the workload at this `address`")
 		syncs   = flag.String("sync", "", "at the -rate, write 4 KiB to a file in this `folder`, and sync it")
 		data    = flag.String("data", "/tmp", "the `folder` for postgres's files")
+		logs    = flag.String("logs", "/tmp", "the `folder` for the log of postgres's client")
 		scale   = flag.Int("scale", 10, "the size of postgres's tables, in pgbench's unit")
-		program = flag.String("batch", "", "what POST /resume runs: compile, xz or memory")
+		program = flag.String("batch", "", "what POST /resume can run: compile, xz or memory, with commas between")
 		jobs    = flag.Int("jobs", 1, "processes or threads of the -server or the -batch program")
 		ship    = flag.Int("ship", 0, "log records to compress each second")
 		cost    = flag.Duration("cost", 2*time.Millisecond, "CPU time of a request")
@@ -43,6 +45,7 @@ func main() {
 		bursty  = flag.Bool("bursty", false, "take requests for 100 ms at a time, with 400 ms of silence between")
 		job     = flag.Duration("job", 0, "exit after this long, and print the millicores used meanwhile")
 		work    = flag.Duration("work", 0, "use this much CPU time and exit, as a probe's command does")
+		forks   = flag.Int64("fork-until", 0, "start a copy of this process and exit, until this Unix `time`")
 		save    = flag.Duration("save", 0, "CPU time to use after SIGTERM, as for a checkpoint")
 		linger  = flag.Bool("linger", false, "ignore SIGTERM")
 		batch   = flag.String("witness", "",
@@ -54,6 +57,10 @@ func main() {
 		quiet   = flag.Bool("quiet", false, "serve no controls, as a pod's second container must not")
 	)
 	flag.Parse()
+	if *forks > 0 {
+		forkUntil(time.Unix(*forks, 0))
+		return
+	}
 	if *work > 0 {
 		useCPU(*work)
 		return
@@ -97,13 +104,13 @@ func main() {
 		}
 		var source requestSource
 		var err error
+		if *server != "" {
+			err = startServer(*server, *jobs, database{*data, *scale})
+		}
 		switch {
-		case *server != "":
-			source, err = startServer(*server, *rate, *jobs, database{*data, *scale})
-		case *remote != "":
-			err = runRedis(*remote)
-		case *target != "":
-			source, err = startRedisClient(*target+":"+redisPort, *rate)
+		case err != nil:
+		case *client != "":
+			source, err = startLoad(*client, load{host: *host, rate: *rate, fifo: *urgent}, *jobs, *logs)
 		case *syncs != "":
 			source, err = startSyncing(*syncs, *rate)
 		case *asks != "":
@@ -117,8 +124,8 @@ func main() {
 		}
 		new(flood).addRoutes(mux)
 		go servePeers()
-		copies := &batchJobs{kind: *program, jobs: *jobs, copies: map[int]*batchJob{}}
-		go func() { log.Fatal(listen(mux, workers, sources, spinners, heap, copies)) }()
+		programs := &batchJobs{kinds: strings.Split(*program, ","), jobs: *jobs, groups: map[int]int{}}
+		go func() { log.Fatal(listen(mux, workers, sources, spinners, heap, programs)) }()
 	}
 	if *ship > 0 {
 		go shipLogs(*ship)

@@ -5,23 +5,41 @@ import (
 	"fmt"
 	"log"
 	"math/rand/v2"
+	"net"
 	"os"
 	"os/exec"
 	"strings"
 )
 
-// startServer runs one of Debian's servers, and a client for it. The pod must mount them, and a writable /tmp.
-// Both rate, in requests a second, and workers are for the whole server.
-func startServer(name string, rate, workers int, db database) (requestSource, error) {
+// startServer runs a server on every address. The pod must mount Debian's programs, and a writable /tmp.
+func startServer(name string, workers int, db database) error {
 	switch name {
 	case "redis":
-		return startRedis(rate)
+		return daemon("/usr/bin/redis-server", "--bind", "0.0.0.0", "--protected-mode", "no", "--save", "", "--dir", "/tmp")
 	case "nginx":
-		return startNginx(rate, workers)
+		return startNginx(workers)
 	case "postgres":
-		return startPostgres(rate, workers, db)
+		return startPostgres(db)
+	case "go":
+		return startGoService()
+	case "jvm":
+		return startJavaService()
 	}
-	return nil, fmt.Errorf("-server: %q is not redis, nginx or postgres", name)
+	return fmt.Errorf("-server: %q is not redis, nginx, postgres, go or jvm", name)
+}
+
+// startLoad runs a server's client, which may keep files in a folder.
+func startLoad(name string, l load, workers int, folder string) (requestSource, error) {
+	switch name {
+	case "redis":
+		return startRedisClient(l)
+	case "postgres":
+		return startPgbench(l, workers, folder)
+	case "nginx", "go", "jvm":
+		request := []byte("GET /page.html HTTP/1.1\r\nHost: localhost\r\n\r\n")
+		return startClient(l, httpPort, [][]byte{request}, page())
+	}
+	return nil, fmt.Errorf("-client: %q is not redis, nginx, postgres, go or jvm", name)
 }
 
 // daemon ends this process when the program ends, so that nothing is measured without it.
@@ -36,23 +54,15 @@ func daemon(program string, args ...string) error {
 	return nil
 }
 
-const redisPort = "6379"
+const redisPort, httpPort = "6379", "8000"
 
-func startRedis(rate int) (requestSource, error) {
-	if err := runRedis("127.0.0.1"); err != nil {
-		return nil, err
-	}
-	return startRedisClient("127.0.0.1:"+redisPort, rate)
-}
-
-func runRedis(address string) error {
-	return daemon("/usr/bin/redis-server", "--bind", address, "--protected-mode", "no", "--save", "", "--dir", "/tmp")
-}
+// page is the reply of every HTTP server here.
+func page() string { return strings.Repeat("p", 4096) + "\n" }
 
 // startRedisClient fills a Redis, and then gets random keys.
-func startRedisClient(address string, rate int) (requestSource, error) {
+func startRedisClient(l load) (requestSource, error) {
 	const keys = 50_000
-	conn, err := dialWhenUp(address)
+	conn, err := dialWhenUp(net.JoinHostPort(l.host, redisPort))
 	if err != nil {
 		return nil, err
 	}
@@ -69,7 +79,7 @@ func startRedisClient(address string, rate int) (requestSource, error) {
 	if _, err := exchange(conn, fill.Bytes(), "+PONG\r\n"); err != nil {
 		return nil, err
 	}
-	return startClient(address, rate, requests, value+"\r\n")
+	return startClient(l, redisPort, requests, value+"\r\n")
 }
 
 const nginxConfig = `
@@ -87,23 +97,17 @@ http {
 	keepalive_requests 1000000000;
 	keepalive_time 24h;
 	server {
-		listen 127.0.0.1:8000 reuseport;
+		listen 8000 reuseport;
 		root /tmp;
 	}
 }`
 
-// startNginx has the client get a static page.
-func startNginx(rate, workers int) (requestSource, error) {
-	page := strings.Repeat("p", 4096) + "\n"
-	if err := os.WriteFile("/tmp/page.html", []byte(page), 0o644); err != nil {
-		return nil, err
+func startNginx(workers int) error {
+	if err := os.WriteFile("/tmp/page.html", []byte(page()), 0o644); err != nil {
+		return err
 	}
 	if err := os.WriteFile("/tmp/nginx.conf", fmt.Appendf(nil, nginxConfig, workers), 0o644); err != nil {
-		return nil, err
+		return err
 	}
-	if err := daemon("/usr/sbin/nginx", "-e", "stderr", "-c", "/tmp/nginx.conf"); err != nil {
-		return nil, err
-	}
-	request := []byte("GET /page.html HTTP/1.1\r\nHost: localhost\r\n\r\n")
-	return startClient("127.0.0.1:8000", rate, [][]byte{request}, page)
+	return daemon("/usr/sbin/nginx", "-e", "stderr", "-c", "/tmp/nginx.conf")
 }

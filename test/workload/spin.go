@@ -5,6 +5,7 @@ import (
 	"runtime"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"golang.org/x/sys/unix"
 )
@@ -49,4 +50,18 @@ func spinUntil(stop *atomic.Bool) {
 		burn()
 	}
 	exitsyscall()
+}
+
+// pulse spins on every CPU for a moment.
+func pulse(span time.Duration) {
+	end := clock(unix.CLOCK_MONOTONIC) + int64(span)
+	var threads sync.WaitGroup
+	for range runtime.NumCPU() {
+		threads.Go(func() {
+			for clock(unix.CLOCK_MONOTONIC) < end {
+				burn()
+			}
+		})
+	}
+	threads.Wait()
 }
