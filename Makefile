@@ -45,12 +45,15 @@ demo: ## Show Redis alone, beside a compile job, and with Headroom
 	$(LAB) run -servers bin/bench demo
 
 # One lab runs at a time, and spends most of it waiting. What runs beside a lab has a lower priority, so that the lab's
-# measurements hold. e2e-dist has no timeouts, so it can take the lowest.
+# measurements hold. The guest needs every CPU, and e2e-dist has no timeouts, so it can take the lowest.
 test: ## Run every test, and print each tier's time; without root, those that need no lab
 	@rm -rf bin/tiers; failed=; \
+	$(MAKE) -s $(if $(ROOT),lab-programs) e2e-program || exit; \
 	chrt --idle 0 $(MAKE) -s e2e-dist & dist=$$!; \
-	for tiers in 'unit e2e-host' 'integration e2e-newest' e2e-guest e2e-cleanup; do \
-		$(MAKE) -s -j2 -k $$tiers || failed="$$failed $$tiers"; done; \
+	$(MAKE) -s -k -o e2e-program unit integration & beside=$$!; \
+	$(MAKE) -s -k -o e2e-program e2e-cleanup e2e-host e2e-newest || failed="$$failed e2e-cleanup e2e-host e2e-newest"; \
+	wait $$beside || failed="$$failed unit integration"; \
+	$(MAKE) -s e2e-guest || failed="$$failed e2e-guest"; \
 	wait $$dist || failed="$$failed e2e-dist"; \
 	hack/tier --report; \
 	[ -z "$$failed" ] || { echo "FAILED among:$$failed"; exit 1; }

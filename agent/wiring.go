@@ -124,7 +124,8 @@ func (a *agent) serveHTTP(background *workers) error {
 }
 
 func (a *agent) serve(
-	background *workers, listen func(context.Context, string) (net.Listener, error), address string, handler http.Handler,
+	background *workers, listen func(context.Context, string) (net.Listener, error),
+	address string, handler http.Handler,
 ) error {
 	if address == "" {
 		return nil

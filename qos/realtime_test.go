@@ -42,7 +42,8 @@ func (s *scene) expectLatency(p *metrics.PodSample, why string) {
 	s.expectNone(p.Running[0].Cgroup, plan.KnobRealtimePriority)
 	s.expect(p.Running[0].Cgroup, plan.ShortSlices())
 	told := func(r plan.Record) bool { return r.Owner == p.Owner && strings.Contains(r.Reason.Rule, why) }
-	if use := s.decision.Realtime[p.Owner.UID]; !slices.ContainsFunc(s.refusals, told) || !strings.Contains(use.Reason, why) {
+	use := s.decision.Realtime[p.Owner.UID]
+	if !slices.ContainsFunc(s.refusals, told) || !strings.Contains(use.Reason, why) {
 		s.Errorf("%s is not told %q: %+v, %+v", p.Owner.Name, why, s.refusals, use)
 	}
 }

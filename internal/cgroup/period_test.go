@@ -25,8 +25,9 @@ func TestALongPeriodKeepsTheLimitAndIsHiddenFromTheQuota(t *testing.T) {
 			}
 			read, _ := c.Open("/pod").Read()
 			quota, _ := b.Control(plan.KnobQuota).Open("/pod").Read()
-			if got, _ := l.readBandwidth("/pod"); got != kernel || read != text || quota != shown+l.either("", " 100000") {
-				t.Errorf("on v%d after %q, the kernel has %v, the knob %q and the quota %q", version, text, got, read, quota)
+			got, _ := l.readBandwidth("/pod")
+			if got != kernel || read != text || quota != shown+l.either("", " 100000") {
+				t.Errorf("v%d, %q: the kernel has %v, the knob %q, the quota %q", version, text, got, read, quota)
 			}
 		}
 		set(plan.Period(plan.LongestPeriod), bandwidth{450_000, 900_000}, "50000")

@@ -30,7 +30,9 @@ func (b *Backend) realtimeBudgetControl() *backend.Control {
 		return fmt.Sprint(l.perSecond(cgroup, text).Round(time.Millisecond), " a second")
 	}
 	// A sibling must shrink first, which the reconciler does last, or a removed one has yet to give its budget back.
-	c.IsTransient = func(_ plan.Record, err error) bool { return errors.Is(err, unix.EINVAL) || errors.Is(err, unix.EBUSY) }
+	c.IsTransient = func(_ plan.Record, err error) bool {
+		return errors.Is(err, unix.EINVAL) || errors.Is(err, unix.EBUSY)
+	}
 	return c
 }
 

@@ -87,8 +87,9 @@ func (a *accounts) grant(container workload.CgroupPath, priority plan.Priority) 
 }
 
 func (a *accounts) revoke(container workload.CgroupPath) {
+	isRevoked := func(c *containerAccount) bool { return c.cgroup == container }
 	for _, pod := range a.pods {
-		pod.containers = slices.DeleteFunc(pod.containers, func(c *containerAccount) bool { return c.cgroup == container })
+		pod.containers = slices.DeleteFunc(pod.containers, isRevoked)
 	}
 	a.pods = slices.DeleteFunc(a.pods, func(p *podAccount) bool { return len(p.containers) == 0 })
 }

@@ -120,7 +120,8 @@ func (g *guard) applyLevels() {
 			for _, c := range pod.containers {
 				level := g.accounts.level(pod, c)
 				last, found := g.applied[c.cgroup]
-				if level < last.level || !lowering && (!found || level > last.level || g.accounts.now >= last.recheckAt) {
+				due := !found || level != last.level || g.accounts.now >= last.recheckAt
+				if due && lowering == (level < last.level) {
 					g.applied[c.cgroup] = g.apply(c, level)
 				}
 			}

@@ -188,6 +188,7 @@ func (p *poller) awaitSocket(wait time.Duration) bool {
 //go:nocheckptr
 func monotonic() time.Duration {
 	var now unix.Timespec
-	_, _, _ = syscall.RawSyscall6(unix.SYS_CLOCK_GETTIME, unix.CLOCK_MONOTONIC, uintptr(unsafe.Pointer(&now)), 0, 0, 0, 0)
+	_, _, _ = syscall.RawSyscall6(
+		unix.SYS_CLOCK_GETTIME, unix.CLOCK_MONOTONIC, uintptr(unsafe.Pointer(&now)), 0, 0, 0, 0)
 	return time.Duration(now.Sec)*time.Second + time.Duration(now.Nsec)
 }

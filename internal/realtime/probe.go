@@ -53,7 +53,7 @@ func (p Probe) Support() Support {
 	case !throttles(p.sysctl("sched_rt_runtime_us"), p.sysctl("sched_rt_period_us"), threads.Probe(p.layout)):
 		return Support{Found: "the kernel's throttling of real-time tasks is off (kernel.sched_rt_runtime_us)"}
 	case p.refusal != nil:
-		const format = "the kernel refuses real-time threads here, as it does on cgroup v2 with CONFIG_RT_GROUP_SCHED: %v"
+		const format = "the kernel refuses real-time threads, as on cgroup v2 with CONFIG_RT_GROUP_SCHED: %v"
 		return Support{Found: fmt.Sprintf(format, p.refusal)}
 	case !hasBudgets:
 		return Support{Usable: true, Found: "pods can have real-time threads"}

@@ -66,7 +66,8 @@ func (p *process) listen(report func(notice)) error {
 		limit := unix.NsecToTimeval(timeout.Nanoseconds())
 		_ = unix.SetsockoptTimeval(p.socket.fd, unix.SOL_SOCKET, unix.SO_RCVTIMEO, &limit)
 		var n notice
-		switch err = p.socket.receive(&n); {
+		err = p.socket.receive(&n)
+		switch {
 		case err != nil:
 		case n.IsAnswer:
 			p.answers <- n
@@ -87,6 +88,7 @@ func (p *process) ask(o order) error {
 	if p.socket.send(o) != nil {
 		_ = p.cmd.Process.Kill()
 	}
+	defer time.AfterFunc(startTimeout, func() { _ = p.cmd.Process.Kill() }).Stop()
 	select {
 	case answer := <-p.answers:
 		if answer.Error != "" {

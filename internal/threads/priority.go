@@ -16,13 +16,13 @@ import (
 // Level is a priority under SCHED_RR.
 type Level uint32
 
-// Pods run from LowestLevel to HighestLevel, below the kernel's own real-time threads. That leaves out 1, which is
-// what most programs choose for themselves. NoLevel stands for SCHED_OTHER.
+// Pods run from LowestLevel to HighestLevel, below the kernel's own real-time threads. Any thread may lower its
+// own level, so none below these can count as a program's own choice. NoLevel stands for SCHED_OTHER.
 const (
 	NoLevel      Level = 0
-	LowestLevel  Level = 2
-	HighestLevel Level = 4
-	GuardLevel   Level = 5
+	LowestLevel  Level = 1
+	HighestLevel Level = 3
+	GuardLevel   Level = 4
 )
 
 // Priorities gives containers' threads a real-time priority, which new threads and processes inherit. What it needs to
@@ -35,11 +35,7 @@ type Priorities struct {
 }
 
 // NewPriorities takes where the node's procfs is mounted.
-func NewPriorities(cgroups interface {
-	Members
-	Store
-}, proc string,
-) Priorities {
+func NewPriorities(cgroups Store, proc string) Priorities {
 	return Priorities{NewBackend(cgroups, proc), cgroups}
 }
 
@@ -56,7 +52,10 @@ func (p Priorities) Promote(cgroup workload.CgroupPath, level Level) error {
 
 // Demote puts the threads back under SCHED_OTHER. Unless it is sure, one that was forking may have been missed.
 func (p Priorities) Demote(cgroup workload.CgroupPath, shortSlices bool) (sure bool, err error) {
-	saved, _ := p.load(cgroup)
+	saved, claimed := p.load(cgroup)
+	if !claimed {
+		saved, _ = p.save(cgroup)
+	}
 	demoted, sure, err := p.move(cgroup, saved, NoLevel)
 	p.restoreSlack(cgroup, saved, demoted)
 	slice := timeSliceAttribute()
@@ -89,7 +88,7 @@ func (p Priorities) Release(cgroup workload.CgroupPath) error {
 // child that was not listed, so that round does not count either.
 func (p Priorities) move(
 	cgroup workload.CgroupPath, saved savedThreads, level Level,
-) (demoted []int, sure bool, err error) {
+) (demoted []int, sure bool, failure error) {
 	// In a pod that forks without end, no round may ever count.
 	const mostRounds, patience = 20, 5 * time.Millisecond
 	started := time.Now()
@@ -102,17 +101,17 @@ func (p Priorities) move(
 			case sysfile.Gone(err):
 				ended = true
 			case err != nil:
-				return demoted, false, fmt.Errorf("the scheduling policy of thread %d: %w", id, err)
+				failure = fmt.Errorf("the scheduling policy of thread %d: %w", id, err)
 			case from != to && to == NoLevel:
 				demoted = append(demoted, id)
 			}
-			changed = changed || from != to
+			changed = changed || err == nil && from != to
 		}
 		if !changed && (!ended || time.Since(started) > patience) {
-			return demoted, !ended, nil
+			return demoted, !ended, failure
 		}
 	}
-	return demoted, false, nil
+	return demoted, false, failure
 }
 
 // moveThread returns equal levels for a thread that it leaves alone.
@@ -136,7 +135,7 @@ func moveThread(id int, level Level, ownRealtime bool) (from, to Level, err erro
 }
 
 func hasOurLevel(attr *unix.SchedAttr) bool {
-	return attr.Policy == unix.SCHED_RR && Level(attr.Priority) >= LowestLevel && Level(attr.Priority) <= HighestLevel
+	return attr.Policy == unix.SCHED_RR && Level(attr.Priority) <= HighestLevel
 }
 
 // isNice uses getpriority, which returns 20 less the nice value. sched_getattr hides that of a real-time thread.

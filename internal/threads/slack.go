@@ -15,8 +15,9 @@ import (
 	"github.com/headroom-dev/headroom/internal/workload"
 )
 
-// Store keeps data in a cgroup's extended attributes.
+// Store also keeps data in a cgroup's extended attributes.
 type Store interface {
+	Members
 	Xattr(cgroup workload.CgroupPath, name plan.Knob) ([]byte, error)
 	SetXattr(cgroup workload.CgroupPath, name plan.Knob, data []byte) error
 	RemoveXattr(cgroup workload.CgroupPath, name plan.Knob)

@@ -33,12 +33,16 @@ func (*Policy) Info() policy.Info {
 			Needs: "real-time threads in pods, and the kernel's own throttling of them",
 			Fix: "use a kernel without CONFIG_RT_GROUP_SCHED, or boot with rt_group_sched=0, " +
 				"and leave kernel.sched_rt_runtime_us at its default",
-			Check:   func(s *metrics.Snapshot) (string, bool) { return s.Kernel.Realtime.Found, s.Kernel.Realtime.Usable },
+			Check:   checkKernel,
 			Partial: true,
 		},
 		Pace:        policy.EverySecond,
 		OnAgentExit: policy.Release,
 	}
+}
+
+func checkKernel(s *metrics.Snapshot) (string, bool) {
+	return s.Kernel.Realtime.Found, s.Kernel.Realtime.Usable
 }
 
 // Decide grants priority for as long as the requests fit. A pod keeps what it has, and the older ones come next.

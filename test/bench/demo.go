@@ -19,7 +19,7 @@ func (b *bench) demo(ctx context.Context) error {
 		return err
 	}
 	defer p.stopClient()
-	progress("Measuring Redis alone, and beside the compilers under each class, in %d rounds of short turns", demoRounds)
+	progress("Measuring Redis alone, and beside the compilers under each class, in %d rounds", demoRounds)
 	outcomes, _, err := b.compare(ctx, p, demoRounds)
 	if err != nil {
 		return err

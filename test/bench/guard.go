@@ -86,7 +86,9 @@ func (b *bench) awaitPriority(pod *cluster.Pod, want bool) (time.Duration, error
 }
 
 // waits runs a function, and returns the witnesses' longest wait meanwhile, and the most stalls that one of them had.
-func waits(ctx context.Context, witnesses []*cluster.Pod, do func() error) (longest time.Duration, most int, err error) {
+func waits(
+	ctx context.Context, witnesses []*cluster.Pod, do func() error,
+) (longest time.Duration, most int, err error) {
 	start := time.Now()
 	if err := do(); err != nil {
 		return 0, 0, err
@@ -204,7 +206,8 @@ func (c guardCase) killAgent(context.Context) ([]result, error) {
 		return nil, err
 	}
 	took, err := c.awaitPriority(c.rogue, false)
-	return []result{{"guard", "the agent is killed: priority gone after", "", took.String(), "<= 1 s", took <= time.Second}}, err
+	const figure = "the agent is killed: priority gone after"
+	return []result{{"guard", figure, "", took.String(), "<= 1 s", took <= time.Second}}, err
 }
 
 // killBoth stops the two first, so that neither can act on the other's death.
@@ -251,7 +254,7 @@ func (c guardCase) cost(ctx context.Context) ([]result, error) {
 	}
 	var manifests []*corev1.Pod
 	for i := range 10 {
-		w := cluster.Workload{Name: fmt.Sprint("small-", i), Class: api.ClassRealtime, Request: "100m", Args: lightLoad()}
+		w := cluster.Workload{Name: fmt.Sprint("p", i), Class: api.ClassRealtime, Request: "100m", Args: lightLoad()}
 		manifests = append(manifests, w.Manifest(c.node))
 	}
 	pods, err := c.node.Start(ctx, manifests...)

@@ -12,7 +12,8 @@ import (
 func describeLoads(name string, found []comparison) (results []result) {
 	for _, c := range found {
 		both := func(o outcome) string {
-			return fmt.Sprintf("%.2fx; %.1fx", ratioAt(o.turns, c.alone.turns, p99), ratioAt(o.turns, c.alone.turns, p999))
+			base := c.alone.turns
+			return fmt.Sprintf("%.2fx; %.1fx", ratioAt(o.turns, base, p99), ratioAt(o.turns, base, p999))
 		}
 		alone := 1000 * pooledQuantile(c.alone.turns, p99).Seconds()
 		results = append(results, result{
@@ -76,7 +77,8 @@ func keptResult(figure string, all []comparison, of class, least api.Percent) re
 		mean += kept / api.Percent(len(all))
 		worst = min(worst, kept)
 	}
-	return result{"servers", figure, "", fmt.Sprintf("%v (worst %v)", mean, worst), ">= " + least.String(), mean >= least}
+	measured := fmt.Sprintf("%v (worst %v)", mean, worst)
+	return result{"servers", figure, "", measured, ">= " + least.String(), mean >= least}
 }
 
 // slowdownResult is met only if the whole interval is.

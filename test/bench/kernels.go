@@ -27,8 +27,8 @@ func (b *bench) kernels(ctx context.Context) (results []result, err error) {
 		return nil, errors.New("HEADROOM_KERNELS is not set: use make bench")
 	}
 	const initramfs = "/run/kernels.cpio"
-	const pack = `cd "$(mktemp -d -p /run)"; cp "$1/bin/kernels" init; echo init | cpio --quiet -o -H newc >` + initramfs
-	if _, err := cluster.Run(ctx, "sh", "-ec", pack, "sh", b.cluster.Source); err != nil {
+	const pack = `cd "$(mktemp -d -p /run)"; cp "$1/bin/kernels" init; echo init | cpio --quiet -o -H newc >"$2"`
+	if _, err := cluster.Run(ctx, "sh", "-ec", pack, "sh", b.cluster.Source, initramfs); err != nil {
 		return nil, err
 	}
 	daemons := append(controlPlane(), "kubelet", "containerd")
@@ -62,7 +62,8 @@ func boot(ctx context.Context, kernel, initramfs string, rounds int) (string, er
 	defer cancel()
 	command := cluster.WithRealtimeBudget(os.Getenv("HEADROOM_QEMU")+"/qemu-system-x86_64",
 		"-nodefaults", "-display", "none", "-serial", "stdio", "-no-reboot",
-		"-accel", "tcg,thread=multi", "-cpu", "Nehalem", "-m", "1G", "-smp", "2", "-kernel", kernel, "-initrd", initramfs,
+		"-accel", "tcg,thread=multi", "-cpu", "Nehalem", "-m", "1G", "-smp", "2",
+		"-kernel", kernel, "-initrd", initramfs,
 		"-append", fmt.Sprint("console=ttyS0 quiet mitigations=off tsc=reliable panic=-1 rounds=", rounds))
 	cmd := exec.CommandContext(ctx, command[0], command[1:]...)
 	var console strings.Builder

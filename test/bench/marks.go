@@ -53,7 +53,8 @@ func (b *bench) mark(ctx context.Context, p pair, class api.Class) error {
 
 func (b *bench) awaitMarked(p pair, class api.Class) (err error) {
 	for deadline := time.Now().Add(time.Minute); time.Now().Before(deadline); time.Sleep(10 * time.Millisecond) {
-		if err = b.checkMarked(p, class); err == nil {
+		err = b.checkMarked(p, class)
+		if err == nil {
 			break
 		}
 	}

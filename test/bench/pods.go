@@ -103,8 +103,9 @@ func (b *bench) callerManifest(p placement, service *cluster.Pod) *corev1.Pod {
 }
 
 func (b *bench) batchManifest(p placement, lent bool) *corev1.Pod {
-	w := cluster.Workload{Name: "batch", Class: api.ClassBatch, Request: b.cpu(p.batchRequest), Args: []string{"-spin=0"}}
+	w := cluster.Workload{Name: "batch", Class: api.ClassBatch, Request: b.cpu(p.batchRequest)}
 	if p.jobs[0] == spinners {
+		w.Args = []string{"-spin=0"}
 		return w.Manifest(b.node)
 	}
 	w.Args = []string{"-batch=" + strings.Join(p.jobs, ","), fmt.Sprint("-jobs=", 4*b.scale)}

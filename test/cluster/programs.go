@@ -29,7 +29,8 @@ func MountPrograms(pod *corev1.Pod) {
 		add(folder, "/"+folder, fromCache(folder))
 	}
 	if slices.Contains(container.Args, "-server=jvm") {
-		add("java", "/java", corev1.VolumeSource{HostPath: &corev1.HostPathVolumeSource{Path: os.Getenv("HEADROOM_JAVA")}})
+		java := &corev1.HostPathVolumeSource{Path: os.Getenv("HEADROOM_JAVA")}
+		add("java", "/java", corev1.VolumeSource{HostPath: java})
 	}
 	add("passwd", "/etc/passwd", fromCache("passwd"))
 	add("tmp", "/tmp", corev1.VolumeSource{EmptyDir: &corev1.EmptyDirVolumeSource{Medium: corev1.StorageMediumMemory}})

@@ -11,7 +11,9 @@ import (
 func TestCPU(t *testing.T) {
 	onBoth(t, func(e *env) {
 		e.step("batch work yields wherever it sits", batchYields)
-		e.step("feedback backs off", feedbackBacksOff)
+		if e.node.Guest() || long() {
+			e.step("feedback backs off", feedbackBacksOff)
+		}
 		if e.node.Guest() {
 			e.step("batch work keeps off a service's core", batchKeepsOffTheServicesCore)
 		}

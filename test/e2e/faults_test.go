@@ -30,15 +30,14 @@ type fault struct {
 func faults(guest bool) []fault {
 	all := []fault{
 		{"kills", kills},
-		{"api-restart", apiRestart},
-		{"full-state", fullState},
-		{"read-only-state", readOnlyState},
-		{"garbled-state", garbledState},
+		{"unwritable-state", unwritableState},
 	}
 	if long() {
 		all = append(all,
 			fault{"kubelet", restarts("kubelet")},
 			fault{"containerd", restarts("containerd")},
+			fault{"api-restart", apiRestart},
+			fault{"garbled-state", garbledState},
 			fault{"api-away", apiAway},
 			fault{"objects-deleted", objectsDeleted},
 			fault{"two-agents", twoAgents})
@@ -200,28 +199,25 @@ func apiAway(s *storm) func() {
 
 const stateDir = "/var/lib/headroom"
 
-// onSmallDisk moves the state folder to a file system of its own, on which it runs a script.
-func (s *storm) onSmallDisk(script string) (mend func()) {
+// unwritableState moves the state folder to a file system of its own, which is first full and then read-only.
+func unwritableState(s *storm) (mend func()) {
 	s.Helper()
 	const aside = "rm -rf /run/state; cp -a " + stateDir + " /run/state; "
 	const back = "; cp -a /run/state/. " + stateDir + "; rm -r /run/state"
-	s.killAgent(aside+"mount -t tmpfs -o size=24m state "+stateDir+back, script)
+	s.killAgent(aside+"mount -t tmpfs -o size=24m state "+stateDir+back, "! cat /dev/zero >"+stateDir+"/filler")
 	s.awaitNewAgent()
 	s.awaitRound()
 	s.awaitFeature(api.FeatureStorage, api.StateFailing, "")
 	// This one's successor finds a journal that is out of date.
-	s.killAgent("", "")
+	s.killAgent("", "rm "+stateDir+"/filler; mount -o remount,ro "+stateDir)
 	s.awaitNewAgent()
+	s.awaitFeature(api.FeatureStorage, api.StateFailing, "read-only")
 	return func() {
-		s.killAgent(aside+"rm -f /run/state/filler; umount -l "+stateDir+back, "")
+		s.killAgent(aside+"umount -l "+stateDir+back, "")
 		s.awaitNewAgent()
 		s.awaitFeature(api.FeatureStorage, api.StateActive, "")
 	}
 }
-
-func fullState(s *storm) func() { return s.onSmallDisk("! cat /dev/zero >" + stateDir + "/filler") }
-
-func readOnlyState(s *storm) func() { return s.onSmallDisk("mount -o remount,ro " + stateDir) }
 
 // garbledState also unmarks a pod meanwhile, so that no policy leads the new agent to its files.
 func garbledState(s *storm) func() {

@@ -90,6 +90,16 @@ func onBoth(t *testing.T, test func(*env)) {
 	on(t, "guest", test)
 }
 
+// onGuest is onBoth for a closed loop or a restart, which need to be shown only once.
+// Only the long run repeats it on the host.
+func onGuest(t *testing.T, test func(*env)) {
+	t.Helper()
+	if long() {
+		on(t, "host", test)
+	}
+	on(t, "guest", test)
+}
+
 func on(t *testing.T, node string, test func(*env)) {
 	t.Helper()
 	t.Run(node, func(t *testing.T) { test(newEnv(t, node)) })

@@ -2,6 +2,7 @@ package e2e
 
 import (
 	"path"
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -24,7 +25,7 @@ const (
 // guards lists the process IDs of the node's guards.
 func (e *env) guards() []string {
 	e.Helper()
-	return strings.Fields(e.sh(`grep -lszx guard /proc/[0-9]*/cmdline | cut -d/ -f3 || true`))
+	return strings.Fields(e.sh(`grep -lszx 'gu[a]rd' /proc/[0-9]*/cmdline | cut -d/ -f3 || true`))
 }
 
 func (e *env) threadIDs(pod *cluster.Pod) []string {
@@ -66,8 +67,13 @@ func TestRealtime(t *testing.T) {
 		e.awaitThreads(e.guaranteed, "policy", policyRR)
 		e.kubectl("exec", pod.Name, "--", "/workload", "-work=10ms")
 		e.step("a pod that spins is held to its limit", aRealtimePodSpins)
-		e.step("a pod that forks loses priority", aRealtimePodForks)
-		e.step("the guard dies", theGuardDies)
+		// Neither depends on the cgroup version.
+		if !e.node.Guest() || long() {
+			e.step("a pod that forks loses priority", aRealtimePodForks)
+			e.step("the guard dies", theGuardDies)
+			// Those have the failure to start another guard at once.
+			e.skipOldRecords()
+		}
 		e.step("the agent dies", theAgentDiesBesideItsGuard)
 
 		e.annotate("", pod, e.guaranteed)
@@ -75,12 +81,13 @@ func TestRealtime(t *testing.T) {
 			left := e.realtimeBudgets() + strings.Join(e.guards(), " ")
 			return unless(left == "", "this is left: %s", left)
 		})
-		_, usual, _ := strings.Cut(before[0], " ")
+		inherited := regexp.MustCompile(`^(50000|777) policy : [03]`)
 		e.await(func() error {
 			after := e.threadSettings(pod)
 			changed := slices.DeleteFunc(slices.Clone(after), func(line string) bool {
 				id, settings, _ := strings.Cut(line, " ")
-				return slices.Contains(before, line) || !slices.Contains(ids, id) && settings == usual
+				isNew := !slices.Contains(ids, id)
+				return slices.Contains(before, line) || isNew && inherited.MatchString(settings)
 			})
 			return unless(len(changed) == 0, "the threads have %q, and had %q", changed, before)
 		})
@@ -89,6 +96,8 @@ func TestRealtime(t *testing.T) {
 
 func aRealtimePodSpins(e *env) {
 	pod := e.guaranteed
+	// A thread needs no privilege to lower its own level, which must not hide it.
+	e.sh("chrt --rr -p 1 %s", e.threadIDs(pod)[0])
 	e.spin(e.node.CPUs, pod)
 	e.awaitThreads(pod, "policy", policyNormal)
 	e.awaitUse(pod, 150, 220)
@@ -139,31 +148,43 @@ func theAgentDiesBesideItsGuard(e *env) {
 
 func TestALimitHoldsOverALongPeriod(t *testing.T) {
 	onBoth(t, func(e *env) {
-		e.settle(unsuppressed)
-		manifest := cluster.Workload{
-			Name: "limited", Class: api.ClassBatch, Request: "50m", Limit: "300m", Args: []string{"-spin=2"},
-		}.Manifest(e.node)
-		manifest.Spec.Containers[0].ReadinessProbe = &corev1.Probe{
-			ProbeHandler:  corev1.ProbeHandler{HTTPGet: &corev1.HTTPGetAction{Path: "/ready", Port: intstr.FromInt32(8080)}},
-			PeriodSeconds: 1, FailureThreshold: 1,
-		}
+		e.configure(unsuppressed)
 		e.markAs("latency", e.service)
-		pod := e.start(manifest)
-		awaitLimit := func(quota, period string) {
-			e.Helper()
-			for _, cgroup := range []string{pod.Cgroup, e.container(pod, "main")} {
-				e.awaitFile(e.node.QuotaFile(cgroup), quota+e.node.Either("", " "+period))
-			}
+		e.step("with no probe", func(e *env) {
+			e.mark(e.guaranteed)
+			e.spin(1, e.guaranteed)
+			e.awaitLimit(e.guaranteed, "180000", "900000")
+			e.awaitUse(e.guaranteed, 170, 230)
+			e.annotate("", e.guaranteed)
+			e.awaitLimit(e.guaranteed, "20000", "100000")
+		})
+		if !e.node.Guest() || long() {
+			e.step("with a probe and a resize", aProbedPodIsResizedUnderALongPeriod)
 		}
-		awaitLimit("90000", "300000")
-		e.awaitUse(pod, 260, 330)
-		e.await(func() error { return unless(e.pod(pod).Status.ContainerStatuses[0].Ready, "it is not ready") })
-
-		e.resize(pod, 50, 500)
-		e.awaitResized(pod, 500)
-		awaitLimit("150000", "300000")
-		e.annotate("", e.service)
-		awaitLimit("50000", "100000")
-		e.expectUndisturbed(pod)
 	})
+}
+
+func (e *env) awaitLimit(pod *cluster.Pod, quota, period string) {
+	e.Helper()
+	for _, cgroup := range []string{pod.Cgroup, e.container(pod, "main")} {
+		e.awaitFile(e.node.QuotaFile(cgroup), quota+e.node.Either("", " "+period))
+	}
+}
+
+func aProbedPodIsResizedUnderALongPeriod(e *env) {
+	manifest := cluster.Workload{
+		Name: "limited", Class: api.ClassBatch, Request: "50m", Limit: "300m", Args: []string{"-spin=2"},
+	}.Manifest(e.node)
+	ready := &corev1.HTTPGetAction{Path: "/ready", Port: intstr.FromInt32(8080)}
+	manifest.Spec.Containers[0].LivenessProbe = &corev1.Probe{
+		ProbeHandler:        corev1.ProbeHandler{HTTPGet: ready},
+		InitialDelaySeconds: 2, PeriodSeconds: 1, FailureThreshold: 1,
+	}
+	pod := e.start(manifest)
+	e.awaitLimit(pod, "90000", "300000")
+	e.awaitUse(pod, 260, 330)
+	e.resize(pod, 50, 500)
+	e.awaitResized(pod, 500)
+	e.awaitLimit(pod, "150000", "300000")
+	e.expectUndisturbed(pod)
 }

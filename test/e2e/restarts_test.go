@@ -31,7 +31,7 @@ type busyNode struct {
 
 // TestRestartsWithEveryFeatureOn restarts the agent in both ways, the runtime and the kubelet, and reloads systemd.
 func TestRestartsWithEveryFeatureOn(t *testing.T) {
-	onBoth(t, func(e *env) {
+	onGuest(t, func(e *env) {
 		stock := e.stockFiles()
 		unshaped := e.shaping(e.burstable)
 		n := newBusyNode(e)

@@ -14,6 +14,9 @@ import (
 
 // TestRolloutGuide runs each block of commands in docs/rollout/guide.md. The node that it removes is simulated.
 func TestRolloutGuide(t *testing.T) {
+	if !long() {
+		t.Skip("slow: run with LONG=1")
+	}
 	onNewestUninstalled(t, func(e *env) {
 		guide, err := os.ReadFile(filepath.Join(e.cluster.Source, "docs/rollout/guide.md"))
 		e.must(err)

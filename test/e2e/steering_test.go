@@ -10,7 +10,7 @@ import (
 
 // The in-process tests have what targets and trials conclude. This shows that they reach a real pod and its cgroup.
 func TestATargetAndATrialHoldBatchWork(t *testing.T) {
-	onBoth(t, func(e *env) {
+	onGuest(t, func(e *env) {
 		// Nothing else holds batch work down.
 		e.configure("cpu: {qos: {enabled: false}, tail: {enabled: false}, suppress: {waitPercent: 100}}")
 		spec := cluster.Workload{Name: "measured", Request: "10m", Args: []string{"-serve=1", "-rate=100"}}

@@ -46,7 +46,8 @@ func echo() error {
 func work(amount time.Duration) {
 	used := func() time.Duration {
 		var t unix.Timespec
-		_, _, _ = syscall.RawSyscall(unix.SYS_CLOCK_GETTIME, unix.CLOCK_THREAD_CPUTIME_ID, uintptr(unsafe.Pointer(&t)), 0)
+		_, _, _ = syscall.RawSyscall(
+			unix.SYS_CLOCK_GETTIME, unix.CLOCK_THREAD_CPUTIME_ID, uintptr(unsafe.Pointer(&t)), 0)
 		return time.Duration(t.Nano())
 	}
 	for end := used() + amount; used() < end; {

@@ -31,7 +31,8 @@ type database struct {
 
 func startPostgres(db database) error {
 	setUp := exec.Command("/bin/sh", "-ec", setUpPostgres)
-	setUp.Env = append(os.Environ(), "PATH="+postgresPrograms, "PGDATA="+db.folder+"/data", fmt.Sprint("SCALE=", db.scale))
+	setUp.Env = append(os.Environ(),
+		"PATH="+postgresPrograms, "PGDATA="+db.folder+"/data", fmt.Sprint("SCALE=", db.scale))
 	if out, err := setUp.CombinedOutput(); err != nil {
 		return fmt.Errorf("setting up PostgreSQL: %w: %s", err, out)
 	}

@@ -15,7 +15,8 @@ import (
 func startServer(name string, workers int, db database) error {
 	switch name {
 	case "redis":
-		return daemon("/usr/bin/redis-server", "--bind", "0.0.0.0", "--protected-mode", "no", "--save", "", "--dir", "/tmp")
+		return daemon("/usr/bin/redis-server",
+			"--bind", "0.0.0.0", "--protected-mode", "no", "--save", "", "--dir", "/tmp")
 	case "nginx":
 		return startNginx(workers)
 	case "postgres":
