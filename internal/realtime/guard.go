@@ -20,7 +20,7 @@ import (
 )
 
 // recheckInterval is how often a container's threads are checked for one that has not inherited its level.
-const recheckInterval = 10 * time.Second
+const recheckInterval = 30 * time.Second
 
 type guard struct {
 	socket     *socket

@@ -15,7 +15,7 @@ import (
 
 const (
 	// pollInterval bounds how long one pod's first burst holds up another.
-	pollInterval = 30 * time.Millisecond
+	pollInterval = 33 * time.Millisecond
 	// mostIntervals is how many pass in a second.
 	mostIntervals = int(time.Second / pollInterval)
 

@@ -56,7 +56,7 @@ func (b *bench) guard(ctx context.Context) (results []result, err error) {
 	defer stopDaemon()
 	c := guardCase{b, pods[0], []*cluster.Pod{pods[1], daemon}}
 	for _, measure := range []func(context.Context) ([]result, error){
-		c.forks, c.spins, c.pulses, c.killAgent, c.killBoth, c.cost,
+		c.pulses, c.forks, c.spins, c.killAgent, c.killBoth, c.cost,
 	} {
 		found, err := measure(ctx)
 		if err != nil {

@@ -21,8 +21,8 @@ import (
 
 const (
 	turnLength = time.Second
-	// settle covers the longest period of a quota.
-	settle = time.Second
+	// settle covers the longest period of a quota, and the guard's start.
+	settle = 1200 * time.Millisecond
 )
 
 // turn is what test/bench reads.
@@ -95,8 +95,8 @@ func (n *node) takeTurn(c condition, round int) (turn, error) {
 	if err := n.enter(c); err != nil {
 		return turn{}, err
 	}
-	wait := settle / 4
-	if c.limited {
+	wait := settle / 6
+	if c.limited || c.realtime {
 		wait = settle
 	}
 	if _, err := n.ask(wait, 0); err != nil {

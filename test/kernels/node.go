@@ -68,7 +68,8 @@ func startNode() (*node, error) {
 	n.batchUse = n.layout.Open(batch, new([]byte))
 	n.reconciler = enforce.New(enforce.Journal{}, cgroup.NewBackend(n.layout), threads.NewBackend(n.layout, "/proc"),
 		realtime.NewBackend(n.layout, []string{"/init", "guard"}))
-	debug.SetGCPercent(400)
+	// A collection in a turn would count as latency.
+	debug.SetGCPercent(-1)
 	return n, n.startPrograms()
 }
 
@@ -103,10 +104,9 @@ func start(role string, in cgroup.Path, files ...*os.File) (*os.Process, error) 
 	return cmd.Process, errors.Join(err, dir.Close())
 }
 
-// enter has the agent's reconciler set the controls, and leaves the calling thread under SCHED_FIFO for the client.
+// enter has the agent's reconciler set the controls, and leaves this process, the client, above all others.
 func (n *node) enter(c condition) error {
-	runtime.LockOSThread()
-	err := unix.SchedSetAttr(0, &unix.SchedAttr{Policy: unix.SCHED_NORMAL}, 0)
+	err := threads.PromoteSelf(threads.NoLevel)
 	signal := syscall.SIGCONT
 	if c.alone {
 		signal = syscall.SIGSTOP
@@ -122,8 +122,9 @@ func (n *node) enter(c condition) error {
 			}
 		}
 	}
-	fifo := unix.SchedAttr{Policy: unix.SCHED_FIFO, Priority: 50, Flags: unix.SCHED_FLAG_RESET_ON_FORK}
-	return errors.Join(err, unix.SchedSetAttr(0, &fifo, 0), n.check(c))
+	runtime.GC()
+	const clientLevel = 50
+	return errors.Join(err, threads.PromoteSelf(clientLevel), n.check(c))
 }
 
 // check keeps a priority that was refused from passing for one that made no difference.

@@ -78,7 +78,7 @@ func keepHouse() {
 	}
 }
 
-// ask is the open-loop client. Its caller runs under SCHED_FIFO. Each latency counts from the planned arrival.
+// ask is the open-loop client. Each latency counts from the planned arrival.
 func (n *node) ask(span time.Duration, seed uint64) ([]time.Duration, error) {
 	random := rand.New(rand.NewPCG(seed, 0))
 	gap := func() time.Duration {
