@@ -23,7 +23,6 @@ import (
 	"github.com/headroom-dev/headroom/internal/decisions"
 	"github.com/headroom-dev/headroom/internal/pause"
 	"github.com/headroom-dev/headroom/internal/plan"
-	"github.com/headroom-dev/headroom/internal/realtime"
 	"github.com/headroom-dev/headroom/internal/workload"
 	"github.com/headroom-dev/headroom/metrics"
 	"github.com/headroom-dev/headroom/qos"
@@ -191,7 +190,8 @@ func (c *Cleanup) restore(ctx context.Context, store *state.Store) error {
 	if store != nil {
 		journal.Save = store.SaveJournal
 	}
-	return c.release(ctx, layout, c.newReconciler(layout, journal, realtime.NewBackend(layout, nil)), releaseAll)
+	reconciler, _ := c.newReconciler(layout, journal)
+	return c.release(ctx, layout, reconciler, releaseAll)
 }
 
 func (c *Cleanup) release(

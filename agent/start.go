@@ -98,8 +98,7 @@ func (a *agent) lockCgroups() (notFound, err error) {
 	if err != nil {
 		return nil, err
 	}
-	priorities := realtime.NewBackend(layout, a.GuardCommand)
-	reconciler := a.newReconciler(layout, a.store.Journal(), priorities)
+	reconciler, priorities := a.newReconciler(layout, a.store.Journal())
 	a.cgroups = lockedCgroups{layout: layout, reconciler: reconciler, priorities: priorities, cgroupLock: lock}
 	a.cluster.UseLayout(layout)
 	return nil, nil

@@ -93,9 +93,7 @@ func (a *agent) podsGPUsRead() {
 
 // newReconciler returns a reconciler over the backends that the loop writes to. resctrl and the network have
 // workers of their own.
-func (o Options) newReconciler(
-	layout cgroup.Layout, journal enforce.Journal, priorities *realtime.Backend,
-) *enforce.Reconciler {
+func (o Options) newReconciler(layout cgroup.Layout, journal enforce.Journal) (*enforce.Reconciler, *realtime.Backend) {
 	if layout.HasXattrs() {
 		journal.Xattrs = layout
 	}
@@ -103,7 +101,9 @@ func (o Options) newReconciler(
 	if wrap := o.StandIns.Cgroups; wrap != nil {
 		cgroups = wrap(cgroups)
 	}
-	return enforce.New(journal, cgroups, threads.NewBackend(layout, layout.Proc), priorities)
+	slice := threads.ChooseSlice(layout)
+	priorities := realtime.NewBackend(layout, slice, o.GuardCommand)
+	return enforce.New(journal, cgroups, threads.NewBackend(layout, layout.Proc, slice), priorities), priorities
 }
 
 func (a *agent) serveHTTP(background *workers) error {

@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"errors"
 	"io"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -18,6 +19,7 @@ const guardSocket = 3
 // order is the agent's message. With no priority, it has the guard release the container.
 type order struct {
 	Layout    cgroup.Layout
+	Slice     time.Duration
 	Container workload.CgroupPath
 	Priority  *plan.Priority
 }

@@ -32,11 +32,12 @@ const (
 type Priorities struct {
 	backend *Backend
 	store   Store
+	slice   attribute
 }
 
-// NewPriorities takes where the node's procfs is mounted.
-func NewPriorities(cgroups Store, proc string) Priorities {
-	return Priorities{NewBackend(cgroups, proc), cgroups}
+// NewPriorities takes where the node's procfs is mounted, and what ChooseSlice has returned.
+func NewPriorities(cgroups Store, proc string, slice time.Duration) Priorities {
+	return Priorities{NewBackend(cgroups, proc, slice), cgroups, timeSliceAttribute(slice)}
 }
 
 // Promote leaves out threads that have chosen a policy, or a nice value above zero.
@@ -58,11 +59,10 @@ func (p Priorities) Demote(cgroup workload.CgroupPath, shortSlices bool) (sure b
 	}
 	demoted, sure, err := p.move(cgroup, saved, NoLevel)
 	p.restoreSlack(cgroup, saved, demoted)
-	slice := timeSliceAttribute()
 	if shortSlices && p.backend.support.TimeSlices {
-		return sure, errors.Join(err, p.backend.changeThreads(cgroup, slice.isDefault, slice.set))
+		return sure, errors.Join(err, p.backend.changeThreads(cgroup, p.slice.isDefault, p.slice.set))
 	}
-	return sure, errors.Join(err, p.backend.changeThreads(cgroup, slice.isOurs, slice.reset))
+	return sure, errors.Join(err, p.backend.changeThreads(cgroup, p.slice.isOurs, p.slice.reset))
 }
 
 // Release restores a container that IsClaimed.

@@ -14,10 +14,6 @@ import (
 	"github.com/headroom-dev/headroom/internal/workload"
 )
 
-// ShortSlice is the time slice that plan.ShortSlices gives. The kernel's minimum is 100 µs. The extra
-// nanoseconds tell threads that have ours, or have inherited it, from those that chose their own.
-const ShortSlice = 100*time.Microsecond + 7*time.Nanosecond
-
 // A thread knob reads as the text of its attribute if every thread has that, or else as one of these.
 const (
 	allDefault = "default"
@@ -33,14 +29,15 @@ type attribute struct {
 	set, reset        func(*unix.SchedAttr)
 }
 
-func timeSliceAttribute() attribute {
+func timeSliceAttribute(slice time.Duration) attribute {
 	return attribute{
-		name: "time slice", text: "100us",
+		name: "time slice", text: fmt.Sprint(slice.Microseconds(), "us"),
 		isDefault: func(a *unix.SchedAttr) bool { return a.Policy == unix.SCHED_NORMAL && a.Runtime == defaultSlice() },
 		isOurs: func(a *unix.SchedAttr) bool {
-			return (a.Policy == unix.SCHED_NORMAL || a.Policy == unix.SCHED_BATCH) && a.Runtime == uint64(ShortSlice)
+			isFair := a.Policy == unix.SCHED_NORMAL || a.Policy == unix.SCHED_BATCH
+			return isFair && IsOurSlice(a.Runtime)
 		},
-		set:   func(a *unix.SchedAttr) { a.Runtime = uint64(ShortSlice) },
+		set:   func(a *unix.SchedAttr) { a.Runtime = uint64(slice) },
 		reset: func(a *unix.SchedAttr) { a.Runtime = 0 },
 	}
 }

@@ -48,6 +48,7 @@ func (b *bench) kernels(ctx context.Context) (results []result, err error) {
 		if len(outcomes) == 0 {
 			return nil, fmt.Errorf("%s printed no turns:\n%s", name, console)
 		}
+		progress("%s", regexp.MustCompile(`slice: \S*`).FindString(console))
 		if err := printOutcomes(outcomes...); err != nil {
 			return nil, err
 		}
@@ -85,10 +86,10 @@ func boot(ctx context.Context, kernel, initramfs string, rounds int) (string, er
 func parseTurns(console string) (outcomes []outcome) {
 	for line := range strings.Lines(console) {
 		var printed struct {
-			Condition string
-			Round     int
-			Latencies []time.Duration
-			BatchCPU  float64
+			Condition      string
+			Round, Retaken int
+			Latencies      []time.Duration
+			BatchCPU       float64
 		}
 		if json.Unmarshal([]byte(line), &printed) != nil || printed.Condition == "" {
 			continue
@@ -98,6 +99,7 @@ func parseTurns(console string) (outcomes []outcome) {
 		if !found {
 			outcomes = slices.Insert(outcomes, i, outcome{name: printed.Condition})
 		}
+		outcomes[i].retaken += printed.Retaken
 		slices.Sort(printed.Latencies)
 		outcomes[i].turns = append(outcomes[i].turns, turn{
 			round: printed.Round, to: time.Time{}.Add(time.Second),

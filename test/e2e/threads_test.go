@@ -18,7 +18,6 @@ import (
 const (
 	policyNormal = "0"
 	policyIdle   = "5"
-	shortSlice   = "100007"
 )
 
 // schedValues lists the different values of a field in the text of some threads' sched files.
@@ -80,8 +79,13 @@ func servicesGetShortSlices(e *env) {
 		e.awaitFeature(api.FeatureCPUQoS, api.StateActive, "the kernel cannot give services short time slices")
 		return
 	}
-	e.awaitThreads(e.service, "se.slice", shortSlice)
 	e.awaitRecord(e.service, "set", "a service preempts other work as it wakes")
+	// Which of the two it is depends on the kernel.
+	shortSlice := "100007"
+	if strings.Contains(strings.Join(e.records(), ""), `"new":"690us"`) {
+		shortSlice = "690007"
+	}
+	e.awaitThreads(e.service, "se.slice", shortSlice)
 	e.spin(2, e.service)
 	if got := e.threadValues(e.service, "se.slice"); !slices.Equal(got, []string{shortSlice}) {
 		e.Errorf("with two new threads, the slices are %v", got)

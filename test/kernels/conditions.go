@@ -55,9 +55,7 @@ func (n *node) conditions() []condition {
 		{name: "weight, cpu.idle", settings: slices.Concat(weight, idlePod)},
 	}
 	if kernel.TimeSlices {
-		all = append(all,
-			condition{name: "weight, SCHED_IDLE", settings: slices.Concat(weight, idleThreads)},
-			condition{name: "weight, slices, SCHED_IDLE", settings: slices.Concat(weight, shortSlices, idleThreads)})
+		all = append(all, condition{name: "weight, SCHED_IDLE", settings: slices.Concat(weight, idleThreads)})
 	}
 	return all
 }

@@ -21,6 +21,7 @@ import (
 
 const (
 	turnLength = time.Second
+	mostTakes  = 3
 	// settle covers the longest period of a quota, and the guard's start.
 	settle = 1200 * time.Millisecond
 )
@@ -32,6 +33,7 @@ type turn struct {
 	Latencies []time.Duration
 	// BatchCPU is in cores.
 	BatchCPU float64
+	Retaken  int
 }
 
 func main() {
@@ -99,14 +101,18 @@ func (n *node) takeTurn(c condition, round int) (turn, error) {
 	if c.limited || c.realtime {
 		wait = settle
 	}
-	if _, err := n.ask(wait, 0); err != nil {
+	if _, _, err := n.ask(wait, 0); err != nil {
 		return turn{}, err
 	}
-	before, beforeErr := n.batchUse.CPUTime()
-	start := time.Now()
-	// Every condition of a round gets the same arrivals.
-	latencies, askErr := n.ask(turnLength, uint64(round))
-	after, err := n.batchUse.CPUTime()
-	cores := float64(after-before) / float64(time.Since(start))
-	return turn{c.name, round, latencies, cores}, errors.Join(beforeErr, askErr, err)
+	for takes := 1; ; takes++ {
+		before, beforeErr := n.batchUse.CPUTime()
+		start := time.Now()
+		// Every condition of a round gets the same arrivals.
+		latencies, stalled, askErr := n.ask(turnLength, uint64(round))
+		after, err := n.batchUse.CPUTime()
+		cores := float64(after-before) / float64(time.Since(start))
+		if !stalled || takes == mostTakes {
+			return turn{c.name, round, latencies, cores, takes - 1}, errors.Join(beforeErr, askErr, err)
+		}
+	}
 }

@@ -66,8 +66,10 @@ func startNode() (*node, error) {
 	}
 	n := &node{layout: cgroup.Layout{Mount: mount, Version: cgroup.V2, Pods: kubepods, Proc: "/proc", Sys: "/sys"}}
 	n.batchUse = n.layout.Open(batch, new([]byte))
-	n.reconciler = enforce.New(enforce.Journal{}, cgroup.NewBackend(n.layout), threads.NewBackend(n.layout, "/proc"),
-		realtime.NewBackend(n.layout, []string{"/init", "guard"}))
+	slice := threads.ChooseSlice(n.layout)
+	fmt.Println("slice:", slice)
+	n.reconciler = enforce.New(enforce.Journal{}, cgroup.NewBackend(n.layout),
+		threads.NewBackend(n.layout, "/proc", slice), realtime.NewBackend(n.layout, slice, []string{"/init", "guard"}))
 	// A collection in a turn would count as latency.
 	debug.SetGCPercent(-1)
 	return n, n.startPrograms()

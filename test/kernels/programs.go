@@ -13,6 +13,7 @@ import (
 
 const (
 	requestsPerSecond = 500
+	longestLag        = 5 * time.Millisecond
 	// serviceSocket is the service's end, as its first extra file.
 	serviceSocket = 3
 )
@@ -79,7 +80,8 @@ func keepHouse() {
 }
 
 // ask is the open-loop client. Each latency counts from the planned arrival.
-func (n *node) ask(span time.Duration, seed uint64) ([]time.Duration, error) {
+// Nothing in this machine can delay the client, so if it sends late, the whole machine has stalled.
+func (n *node) ask(span time.Duration, seed uint64) (latencies []time.Duration, stalled bool, err error) {
 	random := rand.New(rand.NewPCG(seed, 0))
 	gap := func() time.Duration {
 		return time.Duration(random.ExpFloat64() * float64(time.Second) / requestsPerSecond)
@@ -88,10 +90,9 @@ func (n *node) ask(span time.Duration, seed uint64) ([]time.Duration, error) {
 	for at := gap(); at < span; at += gap() {
 		planned = append(planned, at)
 	}
-	latencies := make([]time.Duration, 0, len(planned))
+	latencies = make([]time.Duration, 0, len(planned))
 	replies := unix.PollFd{Fd: int32(n.socket), Events: unix.POLLIN}
 	var data byte
-	var err error
 	start := time.Now()
 	for sent := 0; len(latencies) < len(planned) && err == nil; {
 		wait := time.Second
@@ -99,6 +100,7 @@ func (n *node) ask(span time.Duration, seed uint64) ([]time.Duration, error) {
 			wait = planned[sent] - time.Since(start)
 		}
 		if wait <= 0 {
+			stalled = stalled || wait < -longestLag
 			err = call(unix.SYS_WRITE, n.socket, &data)
 			sent++
 			continue
@@ -111,5 +113,5 @@ func (n *node) ask(span time.Duration, seed uint64) ([]time.Duration, error) {
 			latencies = append(latencies, time.Since(start)-planned[len(latencies)])
 		}
 	}
-	return latencies, err
+	return latencies, stalled, err
 }
