@@ -65,7 +65,8 @@ func FuzzState(f *testing.F) {
 			t.Error(err)
 		}
 		layout := cgroup.Layout{Mount: tree.Root + "/cgroup", Version: cgroup.V2, Pods: "/kubepods"}
-		Options{}.newReconciler(layout, s.Journal()).Apply(plan.Plan{})
+		reconciler, _ := Options{}.newReconciler(layout, s.Journal())
+		reconciler.Apply(plan.Plan{})
 		tree.Expect("outside/cpu.weight", "100")
 
 		machine := machineOf(4)
