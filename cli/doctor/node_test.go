@@ -35,7 +35,7 @@ func TestMachineChecks(t *testing.T) {
 	root.Write("kubelet/cpu_manager_state", `{"policyName": "static"}`)
 	root.Write("sys/bus/pci/devices/0000:17:00.0/modalias", "pci:v000010DEd00002330sv000010DEsd000016C1bc03sc02i00")
 	root.Write("proc/7/cmdline", "/koordlet\x00-v")
-	expect("TailLatency limited, CPUPinning limited, MemoryReclaim limited, DiskLimits limited, " +
+	expect("TailLatency limited, CPUPinning limited, Realtime limited, MemoryReclaim limited, DiskLimits limited, " +
 		"DiskQoS limited, RDT limited, NRI limited, GPU limited, Rivals failed")
 
 	root.Write("kubelet/cpu_manager_state", `{"policyName": "none"}`)
@@ -46,7 +46,8 @@ func TestMachineChecks(t *testing.T) {
 	} {
 		root.Write(name, "1")
 	}
-	expect("")
+	// That takes real cgroups.
+	expect("Realtime limited")
 }
 
 func TestUnusualMachinesAreNamed(t *testing.T) {

@@ -83,7 +83,10 @@ func PodBurstQuota(amount api.Millicores) Value {
 
 // The periods that Period takes. They are multiples of the default, so a quota converts exactly, and odd ones, which
 // tells them from an operator's choice.
-const LongPeriod, LongestPeriod = 300 * time.Millisecond, 900 * time.Millisecond
+const (
+	LongPeriod    = 300 * time.Millisecond
+	LongestPeriod = 900 * time.Millisecond
+)
 
 // Period has the kernel enforce a cgroup's CPU limit over a longer period. The limit stays the same.
 func Period(period time.Duration) Value {

@@ -48,9 +48,9 @@ func (n *node) levelOf(container workload.CgroupPath) threads.Level {
 	panic("no such container")
 }
 
-// until returns how long it takes for a pod to have priority, or to have none, and gives up after ten minutes.
-func (n *node) until(pod workload.CgroupPath, priority bool) (took time.Duration) {
-	for ; took < 10*time.Minute && (n.levelOf(pod+"/main") != threads.NoLevel) != priority; took += pollInterval {
+// until returns how long it takes for the pod /a to have priority, or to have none, and gives up after ten minutes.
+func (n *node) until(priority bool) (took time.Duration) {
+	for ; took < 10*time.Minute && (n.levelOf("/a/main") != threads.NoLevel) != priority; took += pollInterval {
 		n.step()
 	}
 	return took
@@ -61,7 +61,7 @@ func TestPriorityHoldsWithinTheRequestAndItsAllowance(t *testing.T) {
 	n.use["/a"] = 500
 	n.run(time.Minute)
 	n.use["/a"] = 1000
-	if took := n.until("/a", false); took < 500*time.Millisecond || took > 500*time.Millisecond+pollInterval {
+	if took := n.until(false); took < 500*time.Millisecond || took > 500*time.Millisecond+pollInterval {
 		t.Errorf("at twice its request it kept priority for %v", took)
 	}
 	use := n.takeUses()["/a"]
@@ -69,7 +69,7 @@ func TestPriorityHoldsWithinTheRequestAndItsAllowance(t *testing.T) {
 		t.Errorf("until then the guard saw %+v", use)
 	}
 	n.use["/a"] = 100
-	if took := n.until("/a", true); took < firstPenalty || took > firstPenalty+pollInterval {
+	if took := n.until(true); took < firstPenalty || took > firstPenalty+pollInterval {
 		t.Errorf("it had priority again after %v", took)
 	}
 }
@@ -79,12 +79,12 @@ func TestAPodThatSpinsStallsTheNodeOnceAndBriefly(t *testing.T) {
 		n := newNode(map[workload.CgroupPath]api.Millicores{"/a": request})
 		n.run(time.Minute)
 		n.use["/a"] = 2000
-		if took := n.until("/a", false); took > longestFill+pollInterval {
+		if took := n.until(false); took > longestFill+pollInterval {
 			t.Errorf("with a request of %v it filled the node for %v", request, took)
 		}
 		// Its limit is its request, and the kernel is a little strict.
 		n.use["/a"] = request * 0.99
-		if took := n.until("/a", true); took < 10*time.Minute {
+		if took := n.until(true); took < 10*time.Minute {
 			t.Errorf("with a request of %v it had priority again after %v", request, took)
 		}
 	}
@@ -93,7 +93,7 @@ func TestAPodThatSpinsStallsTheNodeOnceAndBriefly(t *testing.T) {
 func TestOnlyThePodThatFillsTheNodeLosesPriority(t *testing.T) {
 	n := newNode(map[workload.CgroupPath]api.Millicores{"/a": 1000, "/b": 100})
 	n.use["/a"], n.use["/b"] = 1880, 120
-	n.until("/a", false)
+	n.until(false)
 	uses := n.takeUses()
 	if n.levelOf("/b/main") == threads.NoLevel || uses["/b"].FilledNode || !uses["/a"].FilledNode {
 		t.Errorf("the guard saw %+v", uses)
@@ -104,9 +104,9 @@ func TestThePenaltyGrowsWhileAPodKeepsLosingPriority(t *testing.T) {
 	n := newNode(map[workload.CgroupPath]api.Millicores{"/a": 500})
 	penalty := func() time.Duration {
 		n.use["/a"] = 2000
-		n.until("/a", false)
+		n.until(false)
 		n.use["/a"] = 0
-		return n.until("/a", true).Truncate(time.Second)
+		return n.until(true).Truncate(time.Second)
 	}
 	for _, seconds := range []time.Duration{1, 2, 4, 8, 16, 32, 32} {
 		if got := penalty(); got != seconds*time.Second {
@@ -142,7 +142,7 @@ func TestAPodThatBurstsRunsBelowTheOthers(t *testing.T) {
 func TestAPodWhoseUseIsUnknownHasNoPriority(t *testing.T) {
 	n := newNode(map[workload.CgroupPath]api.Millicores{"/a": 500})
 	n.use["/a"] = -1
-	if took := n.until("/a", false); took > pollInterval {
+	if took := n.until(false); took > pollInterval {
 		t.Errorf("it kept priority for %v", took)
 	}
 }
@@ -152,7 +152,7 @@ func TestAContainerLosesPriorityBeforeTheKernelStopsIt(t *testing.T) {
 	n.grant("/a/main", plan.Priority{Request: 1000, Pool: 2000, Budget: 100 * time.Millisecond})
 	n.grant("/a/other", plan.Priority{Request: 1000, Pool: 2000, Budget: 800 * time.Millisecond})
 	n.use["/a"], n.use["/a/main"] = 1000, 1000
-	if took := n.until("/a", false); took > 100*time.Millisecond-pollInterval {
+	if took := n.until(false); took > 100*time.Millisecond-pollInterval {
 		t.Errorf("with a budget of 100 ms it ran for %v", took)
 	}
 	if n.levelOf("/a/other") == threads.NoLevel || !n.takeUses()["/a"].ReachedBudget {

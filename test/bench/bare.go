@@ -53,7 +53,7 @@ func (b *bench) bare(ctx context.Context, c colocation) ([]result, error) {
 	}
 	var ratios []string
 	for _, o := range outcomes[1:] {
-		ratios = append(ratios, o.name+" "+slowdown(o, outcomes[0], p99).format("x"))
+		ratios = append(ratios, o.name+" "+slowdown(o, outcomes[0], p99).format())
 	}
 	results := []result{{name: "bare-" + c.name, figure: "p99 / alone", measured: strings.Join(ratios, "; ")}}
 	return results, errors.Join(printOutcomes(outcomes...), p.stop(ctx))

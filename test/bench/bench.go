@@ -74,8 +74,8 @@ func inTurn(steps ...func() error) error {
 }
 
 // install installs the chart. The agent stays off the node until startAgent.
-func (b *bench) install(ctx context.Context, values ...string) error {
-	return b.cluster.Install(ctx, append(values, "agent.nodeSelector."+agentLabel+"=yes")...)
+func (b *bench) install(ctx context.Context) error {
+	return b.cluster.Install(ctx, "agent.nodeSelector."+agentLabel+"=yes")
 }
 
 func (b *bench) takeWindow(ctx context.Context, p pair) (w window, err error) {

@@ -27,7 +27,10 @@ func batchJobs() []string { return []string{"compile", "xz", "memory"} }
 
 // realServer is beside each job twice: with no limit, and as a borrower that runs into its limit.
 func realServer(server string, jobs ...string) placement {
-	return placement{server: server, jobs: jobs, serviceRequest: 1000, batchRequest: 900, ordinary: true, lent: true}
+	return placement{
+		server: server, client: outside, jobs: jobs,
+		serviceRequest: 1000, batchRequest: 900, ordinary: true, lent: true,
+	}
 }
 
 func serverCases() (cases []colocation) {
@@ -153,7 +156,7 @@ func printOutcomes(outcomes ...outcome) error {
 		}
 		ratios := []string{"", ""}
 		if i > 0 {
-			ratios = []string{slowdown(o, outcomes[0], p99).format("x"), slowdown(o, outcomes[0], p999).format("x")}
+			ratios = []string{slowdown(o, outcomes[0], p99).format(), slowdown(o, outcomes[0], p999).format()}
 		}
 		row = append(row, ratios...)
 		rows = append(rows, append(row, batchCPU(o).String(), nodeBusy(o).String(), fmt.Sprint(o.retaken)))

@@ -83,7 +83,7 @@ func keptResult(figure string, all []comparison, of class, least api.Percent) re
 
 // slowdownResult is met only if the whole interval is.
 func slowdownResult(name, figure string, stock, headroom estimate, most float64) result {
-	r := result{name, figure, stock.format("x"), headroom.format("x"), "", true}
+	r := result{name, figure, stock.format(), headroom.format(), "", true}
 	if most > 0 {
 		r.target = fmt.Sprintf("<= %.2fx", most)
 		r.met = headroom.high <= most

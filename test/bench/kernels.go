@@ -124,7 +124,7 @@ func judgeKernel(name string, outcomes []outcome) (results []result) {
 			own := named(c.class + suffix)
 			results = append(results, result{
 				name, fmt.Sprintf("`%s`%s: p99 / alone", c.class, suffix),
-				fmt.Sprintf("%.2fx", ratioAt(stock.turns, alone.turns, p99)), slowdown(own, alone, p99).format("x"),
+				fmt.Sprintf("%.2fx", ratioAt(stock.turns, alone.turns, p99)), slowdown(own, alone, p99).format(),
 				"not above " + strings.Fields(c.bound.name)[0], slowdown(own, c.bound, p99).low <= 1,
 			})
 		}

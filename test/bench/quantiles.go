@@ -21,8 +21,8 @@ type estimate struct {
 	resampled []float64
 }
 
-func (e estimate) format(unit string) string {
-	return fmt.Sprintf("%.2f%s (%.2f to %.2f)", e.value, unit, e.low, e.high)
+func (e estimate) format() string {
+	return fmt.Sprintf("%.2fx (%.2f to %.2f)", e.value, e.low, e.high)
 }
 
 // pooledQuantile is over all the requests of some turns.

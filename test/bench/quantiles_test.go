@@ -43,11 +43,11 @@ func TestIntervalHoldsTheTrueRatioAndWidensWithABadTurn(t *testing.T) {
 	beside := outcome{turns: exponentialTurns(random, 15, 2*time.Millisecond)}
 	steady := slowdown(beside, alone, p99)
 	if steady.low > 2 || steady.high < 2 || steady.high-steady.low > 0.4 {
-		t.Errorf("twice the latency gave %s", steady.format("x"))
+		t.Errorf("twice the latency gave %s", steady.format())
 	}
 	beside.turns[0] = exponentialTurns(random, 1, 20*time.Millisecond)[0]
 	if disturbed := slowdown(beside, alone, p99); disturbed.low > 2.2 || disturbed.high < 8 {
-		t.Errorf("one bad turn gave %s", disturbed.format("x"))
+		t.Errorf("one bad turn gave %s", disturbed.format())
 	}
 	mean := geometricMean([]estimate{steady, slowdown(alone, alone, p99)})
 	if math.Abs(mean.value-math.Sqrt(steady.value)) > 1e-9 {

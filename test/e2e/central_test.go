@@ -18,7 +18,7 @@ import (
 // This runs the chart's Deployments as pods. Most of their cases are on simulated nodes.
 func TestSchedulerOnRealNodes(t *testing.T) {
 	acrossBoth(t, func(host, guest *env) {
-		host.install("scheduler.enabled=true,descheduler.enabled=true,descheduler.dryRun=true")
+		host.install("scheduler.enabled=true,descheduler.enabled=true,descheduler.dryRun=true,descheduler.interval=5s")
 		host.says("kubectl logs deployment/headroom-descheduler --namespace "+cluster.Namespace, "Hotspot cycle ended")
 		guest.run("pins agree with the agent", pinsAgreeWithTheAgent)
 		host.run("the standby takes over", standbyTakesOver)

@@ -3,6 +3,7 @@ package e2e
 import (
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
@@ -230,7 +231,9 @@ func aJobSurvivesAnEviction(e *env) {
 	e.awaitRoom()
 	for _, evicted := range []*corev1.Pod{victim, drained} {
 		e.awaitComplete(evicted.Namespace, "job")
-		if last := e.awaitOnlyPod(evicted.Namespace, corev1.PodSucceeded); last.UID == evicted.UID {
+		// The kubelet may have refused a replacement while memory was short, which leaves a failed pod too.
+		ranAgain := func(p corev1.Pod) bool { return p.UID != evicted.UID && p.Status.Phase == corev1.PodSucceeded }
+		if !slices.ContainsFunc(e.podsIn(evicted.Namespace), ranAgain) {
 			e.Errorf("in %s, the evicted pod completed the Job", evicted.Namespace)
 		}
 	}

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"math/rand/v2"
 	"runtime"
+	"sync/atomic"
 	"syscall"
 	"time"
 	"unsafe"
@@ -52,16 +53,15 @@ func work(amount time.Duration) {
 		return time.Duration(t.Nano())
 	}
 	for end := used() + amount; used() < end; {
-		burn(1000)
+		burn(200)
 	}
 }
 
-//go:noinline
-func burn(steps int) (x int) {
-	for i := range steps {
-		x = x*31 + i
+func burn(steps int) {
+	var sum atomic.Int64
+	for range steps {
+		sum.Add(1)
 	}
-	return x
 }
 
 func spin() {

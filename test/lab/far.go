@@ -20,7 +20,8 @@ func addFarHost(ctx context.Context) error {
 		ip -n far link set eth0 up
 		ip -n far address add 10.77.0.3/24 dev eth0
 		ip -n far route add 10.79.0.0/23 via 10.77.0.1
-		ip -n far route add 10.80.0.0/24 via 10.77.0.2
+		# The machine's own choice may be BBR, whose queue is often too short to tell from the emulator's delays.
+		ip -n far route add 10.80.0.0/24 via 10.77.0.2 congctl cubic
 
 		install -D ` + labDir + `/link.sh ` + labDir + `/bin/link-rate
 		link-rate 200`
