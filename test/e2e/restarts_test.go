@@ -1,13 +1,16 @@
 package e2e
 
 import (
+	"errors"
 	"fmt"
+	"path"
 	"regexp"
 	"slices"
 	"strings"
 	"testing"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
 	"k8s.io/utils/cpuset"
 
 	"github.com/headroom-dev/headroom/api"
@@ -102,6 +105,7 @@ func newBusyNode(e *env) busyNode {
 	// Earlier tests have used up the CPU that could be lent.
 	manifest := e.borrower("lasting", "-spin=0")
 	delete(manifest.Spec.Containers[0].Resources.Limits, api.BatchCPU)
+	e.createUntilAdmitted(manifest)
 	n := busyNode{env: e, borrower: e.start(manifest)}
 	e.markAs("pinned", e.service)
 	e.markAs("latency", e.guaranteed)
@@ -110,6 +114,24 @@ func newBusyNode(e *env) busyNode {
 	n.own, n.shared = e.awaitPin(e.service)
 	e.must(unless(n.own.Intersection(n.shared).IsEmpty(), "%v is pinned, and %v shared", n.own, n.shared))
 	return n
+}
+
+// createUntilAdmitted creates a borrower under the name that start gives it, and again if the kubelet refuses it.
+// The emulated kubelet can hear of a new offer later than the scheduler.
+func (e *env) createUntilAdmitted(manifest *corev1.Pod) {
+	e.Helper()
+	manifest = manifest.DeepCopy()
+	manifest.Name += "-" + e.node.Name
+	e.await(func() error {
+		pod, err := cluster.Get[corev1.Pod](e.ctx, e.cluster, cluster.PodPath(manifest))
+		switch {
+		case err != nil:
+			return errors.Join(err, e.cluster.Create(e.ctx, path.Dir(cluster.PodPath(manifest)), manifest))
+		case pod.Status.Phase == corev1.PodFailed:
+			return errors.Join(errors.New(pod.Status.Message), e.cluster.Delete(e.ctx, cluster.PodPath(manifest)))
+		}
+		return unless(len(pod.Status.ContainerStatuses) > 0, "%s has not been admitted", pod.Name)
+	})
 }
 
 func (n busyNode) cpuSet(cgroup string) string {
