@@ -56,7 +56,11 @@ func TestRealtime(t *testing.T) {
 		// These stand for the program's own choices.
 		const choose = "echo %d >/proc/%s/timerslack_ns; chrt --%s -p 0 %s; renice --priority %d %s"
 		e.sh(choose, 777, ids[1], "batch", ids[2], -3, ids[3])
-		e.Cleanup(func() { e.sh(choose, 50000, ids[1], "other", ids[2], 0, ids[3]) })
+		e.Cleanup(func() {
+			// New threads may have inherited them.
+			all := strings.Join(e.threadIDs(pod), " ")
+			e.sh("for id in %s; do "+choose+"; done", all, 50000, "$id", "other", "$id", 0, "$id")
+		})
 		before := e.threadSettings(pod)
 		if guards := e.guards(); len(guards) > 0 {
 			e.Fatalf("with no realtime pod, there are the guards %v", guards)
