@@ -65,7 +65,7 @@ func (p Priorities) Demote(cgroup workload.CgroupPath, shortSlices bool) (sure b
 	return sure, errors.Join(err, p.backend.changeThreads(cgroup, p.slice.isOurs, p.slice.reset))
 }
 
-// Release restores a container that IsClaimed.
+// Release restores a container that IsClaimed. After an error it stays claimed, so that the next call goes on.
 func (p Priorities) Release(cgroup workload.CgroupPath) error {
 	if !p.IsClaimed(cgroup) {
 		return nil
@@ -77,11 +77,11 @@ func (p Priorities) Release(cgroup workload.CgroupPath) error {
 			return err
 		}
 		if sure {
-			break
+			p.store.RemoveXattr(cgroup, savedName)
+			return nil
 		}
 	}
-	p.store.RemoveXattr(cgroup, savedName)
-	return nil
+	return errors.New("its threads start and end so quickly that one may have kept its priority")
 }
 
 // move goes over the threads until a round finds nothing to change. A thread that ends during a round may have left a
