@@ -11,7 +11,6 @@ import (
 	"github.com/headroom-dev/headroom/internal/cgroup"
 	"github.com/headroom-dev/headroom/internal/mailbox"
 	"github.com/headroom-dev/headroom/internal/pause"
-	"github.com/headroom-dev/headroom/internal/plan"
 	"github.com/headroom-dev/headroom/internal/realtime"
 	"github.com/headroom-dev/headroom/internal/workload"
 	"github.com/headroom-dev/headroom/metrics"
@@ -135,16 +134,6 @@ func (a *agent) releaseAtOnce() {
 	if notFound, err := a.lockCgroups(); notFound != nil || err != nil {
 		return
 	}
-	// It is the part of that agent's final plan that needs no pods.
-	release := plan.Plan{Time: time.Now(), Shutdown: true}
-	release.KubeletValue = func(_ workload.CgroupPath, knob plan.Knob) (plan.Value, bool) {
-		return plan.MemoryHigh(plan.Unlimited), knob == plan.KnobMemoryHigh
-	}
-	for _, info := range qos.Policies() {
-		if info.Name != api.FeatureMemoryThrottle && info.Name != api.FeatureRealtime {
-			release.NotRunThisTick = append(release.NotRunThisTick, info.Name)
-		}
-	}
-	records, _ := a.cgroups.reconciler.Apply(release)
+	records, _ := a.cgroups.reconciler.Apply(qos.AtStart(time.Now()))
 	a.recorder.Add(records...)
 }

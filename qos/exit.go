@@ -5,6 +5,7 @@ import (
 
 	"github.com/headroom-dev/headroom/api"
 	"github.com/headroom-dev/headroom/internal/plan"
+	"github.com/headroom-dev/headroom/internal/workload"
 	"github.com/headroom-dev/headroom/qos/policy"
 )
 
@@ -18,6 +19,18 @@ func (d *Decision) Shutdown(now time.Time) plan.Plan {
 		Shutdown:     true,
 		KubeletValue: d.Plan.KubeletValue,
 		KeepPrevious: policiesWith(policy.Keep),
+	}
+}
+
+// AtStart is a new agent's first plan: the part of a killed agent's final one that cannot wait, and needs no pods.
+func AtStart(now time.Time) plan.Plan {
+	return plan.Plan{
+		Time:     now,
+		Shutdown: true,
+		KubeletValue: func(_ workload.CgroupPath, knob plan.Knob) (plan.Value, bool) {
+			return plan.MemoryHigh(plan.Unlimited), knob == plan.KnobMemoryHigh
+		},
+		NotRunThisTick: append(policiesWith(policy.Keep), policiesWith(policy.Release)...),
 	}
 }
 

@@ -87,6 +87,8 @@ const (
 	Keep OnAgentExit = iota
 	// Release is for settings that are safe only while an agent watches them.
 	Release
+	// ReleaseAtOnce is for those that can hang a pod or the node. A new agent releases them before it reads anything.
+	ReleaseAtOnce
 )
 
 // Gauge is a Prometheus series without labels.

@@ -37,7 +37,7 @@ func (*Policy) Info() policy.Info {
 			Partial: true,
 		},
 		Pace:        policy.EverySecond,
-		OnAgentExit: policy.Release,
+		OnAgentExit: policy.ReleaseAtOnce,
 	}
 }
 

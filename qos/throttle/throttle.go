@@ -76,7 +76,7 @@ func (*Policy) Info() policy.Info {
 		},
 		Pace: policy.EverySecond,
 		// Without an agent, nothing would free a pod that hangs at memory.high.
-		OnAgentExit: policy.Release,
+		OnAgentExit: policy.ReleaseAtOnce,
 	}
 }
 
