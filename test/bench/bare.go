@@ -9,16 +9,19 @@ import (
 	"path/filepath"
 	"strings"
 	"syscall"
+	"time"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/headroom-dev/headroom/internal/sysfile"
 	"github.com/headroom-dev/headroom/internal/threads"
+	"github.com/headroom-dev/headroom/test/cluster"
 )
 
 // controls are what is set by hand on top of the lowest weight.
 type controls struct {
-	shortSlices, idlePod, idleThreads, separateCPUs bool
+	slice                                        time.Duration
+	idlePod, idleThreads, separateCPUs, realtime bool
 }
 
 // bare measures what the kernel's controls achieve when they are written to the cgroups directly, beside a batch pod
@@ -38,10 +41,15 @@ func (b *bench) bare(ctx context.Context, c colocation) ([]result, error) {
 	conditions := []condition{
 		with("alone", controls{}, nil),
 		with("weight", controls{}, job),
-		with("slices", controls{shortSlices: true}, job),
-		with("cpu.idle", controls{shortSlices: true, idlePod: true}, job),
-		with("SCHED_IDLE", controls{shortSlices: true, idleThreads: true}, job),
-		with("separate CPUs", controls{shortSlices: true, separateCPUs: true}, job),
+		with("slices", controls{slice: threads.ShortSlice}, job),
+		with("longer slices", controls{slice: threads.LongerSlice}, job),
+		with("cpu.idle", controls{slice: threads.ShortSlice, idlePod: true}, job),
+		with("SCHED_IDLE", controls{slice: threads.ShortSlice, idleThreads: true}, job),
+		with("separate CPUs", controls{slice: threads.ShortSlice, separateCPUs: true}, job),
+		with("SCHED_RR", controls{realtime: true}, job),
+	}
+	if err := b.giveRealtimeBudget(ctx, p.service); err != nil {
+		return nil, err
 	}
 	daemons := append(controlPlane(), "kubelet", "containerd")
 	if err := signalDaemons(daemons, syscall.SIGSTOP); err != nil {
@@ -84,15 +92,25 @@ func (b *bench) setControls(p pair, place placement, set controls) error {
 		write(file, fmt.Sprintf("%d-%d", first, b.node.CPUs-1))
 	}
 
-	var service, batch unix.SchedAttr
-	if set.shortSlices {
-		service.Runtime = uint64(threads.ShortSlice)
+	service := unix.SchedAttr{Runtime: uint64(set.slice)}
+	if set.realtime {
+		service = unix.SchedAttr{Policy: unix.SCHED_RR, Priority: 1}
 	}
+	var batch unix.SchedAttr
 	if set.idleThreads {
 		batch.Policy = unix.SCHED_IDLE
 	}
 	errs = append(errs, setThreads(b.threads(p.service), service), setThreads(b.threads(p.batch), batch))
 	return errors.Join(errs...)
+}
+
+// giveRealtimeBudget does nothing on a kernel without budgets. A pod has two containers, with its sandbox.
+func (b *bench) giveRealtimeBudget(ctx context.Context, pod *cluster.Pod) error {
+	const script = `cd /sys/fs/cgroup/cpu 2>/dev/null && [ -e cpu.rt_runtime_us ] || exit 0
+		for name in $(echo "$1" | tr / ' '); do cd "$name"; echo 900000 >cpu.rt_runtime_us; done
+		for file in */cpu.rt_runtime_us; do echo 450000 >"$file"; done`
+	_, err := cluster.Run(ctx, "sh", "-ec", script, "sh", pod.Cgroup)
+	return err
 }
 
 func setThreads(ids []int, attr unix.SchedAttr) error {

@@ -267,16 +267,10 @@ func (c guardCase) cost(ctx context.Context) ([]result, error) {
 		return nil, cmp.Or(err, errors.New("no guard runs"))
 	}
 	const window = 30 * time.Second
-	before := processCPU(guard.PID)
+	before, beforeErr := cpuTime(guard)
 	time.Sleep(window)
-	used := 1000 * float64(processCPU(guard.PID)-before) / float64(window)
-	return []result{{"guard", "its CPU with ten pods", "", fmt.Sprintf("%.1fm", used), "<= 2m", used <= 2}}, nil
-}
-
-// processCPU reads another process's CPU clock.
-func processCPU(pid int) time.Duration {
-	const exact = 2
-	var used unix.Timespec
-	_ = unix.ClockGettime(int32(^pid<<3|exact), &used)
-	return time.Duration(used.Nano())
+	after, err := cpuTime(guard)
+	used := 1000 * float64(after-before) / float64(window)
+	cost := result{"guard", "its CPU with ten pods", "", fmt.Sprintf("%.1fm", used), "<= 2m", used <= 2}
+	return []result{cost}, cmp.Or(beforeErr, err)
 }
