@@ -3,12 +3,19 @@ package api
 import (
 	"fmt"
 	"math"
+	"time"
 )
 
 // Millicores is an amount of CPU: 1000 is one CPU kept busy.
 type Millicores float64
 
 func (m Millicores) String() string { return fmt.Sprintf("%.0fm", math.Round(float64(m))) }
+
+// Over returns the CPU time that this rate adds up to in a span.
+func (m Millicores) Over(span time.Duration) time.Duration {
+	// A large container that has run for years would overflow a Duration.
+	return time.Duration(min(float64(span)*float64(m)/1000, math.MaxInt64/2))
+}
 
 // Bytes is an amount of memory.
 type Bytes int64

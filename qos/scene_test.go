@@ -115,9 +115,9 @@ func (s *scene) run(seconds int) {
 			cpu += p.CPU.Value
 			pool.Used += p.MemoryStat.Unreclaimable()
 			pool.Free -= p.MemoryStat.Used
-			p.CPUTotal = metrics.CPUTotal{Used: p.CPUTotal.Used + cpuTime(p.CPU.Value, time.Second), At: s.Time}
+			p.CPUTotal = metrics.CPUTotal{Used: p.CPUTotal.Used + p.CPU.Value.Over(time.Second), At: s.Time}
 			for j, c := range p.Running {
-				used := c.CPUTotal.Used + cpuTime(c.CPU.Value, time.Second)
+				used := c.CPUTotal.Used + c.CPU.Value.Over(time.Second)
 				p.Running[j].CPUTotal = metrics.CPUTotal{Used: used, At: s.Time}
 			}
 		}
@@ -183,10 +183,6 @@ func (s *scene) expectEvicted(names ...string) {
 	if !slices.Equal(s.evicted, names) {
 		s.Errorf("evicted %v, not %v", s.evicted, names)
 	}
-}
-
-func cpuTime(rate api.Millicores, d time.Duration) time.Duration {
-	return time.Duration(float64(d) * float64(rate) / 1000)
 }
 
 // quota is the last decision's for a cgroup, or zero.

@@ -82,7 +82,7 @@ func (a *accounts) grant(container workload.CgroupPath, priority plan.Priority) 
 		pod.estimate = newEstimate(share)
 	}
 	a.pool = priority.Pool
-	allowance := cpuTime(a.pool-share, longestFill)
+	allowance := (a.pool - share).Over(longestFill)
 	a.node.replace(credit{rate: share, left: allowance, most: allowance})
 }
 
@@ -120,7 +120,7 @@ func (a *accounts) charge(span time.Duration, usage usage) {
 }
 
 func (a *accounts) crowdedUse(span time.Duration) time.Duration {
-	return cpuTime(crowdedPercent.Of(a.pool), span)
+	return crowdedPercent.Of(a.pool).Over(span)
 }
 
 // relieveNode spares a pod that is only a little over its request, beside one that is far over.
@@ -142,7 +142,7 @@ func (p *podAccount) charge(now, span time.Duration, usage usage) (used time.Dur
 	}
 	used, known := usage(p.cgroup)
 	p.unreported.Needed = max(p.unreported.Needed, p.estimate.charge(span, used))
-	p.excess = used - cpuTime(p.credit.rate, span)
+	p.excess = used - p.credit.rate.Over(span)
 
 	earning := span
 	if p.penalty.active {

@@ -27,7 +27,7 @@ func newNode(requests map[workload.CgroupPath]api.Millicores) *node {
 
 func (n *node) step() {
 	n.charge(pollInterval, func(path workload.CgroupPath) (time.Duration, bool) {
-		return cpuTime(n.use[path], pollInterval), n.use[path] >= 0
+		return n.use[path].Over(pollInterval), n.use[path] >= 0
 	})
 }
 
@@ -195,7 +195,7 @@ func TestNoLevelFallsWithinTheThresholds(t *testing.T) {
 			crowded := n.crowdedUse(pollInterval)
 			for path, limit := range thresholds {
 				n.use[path] = api.Millicores(random.IntN(busiest))
-				used := cpuTime(n.use[path], pollInterval)
+				used := n.use[path].Over(pollInterval)
 				limit.use -= used
 				thresholds[path] = limit
 				if limit.crowds {

@@ -96,11 +96,12 @@ func (b *Backend) read(container workload.CgroupPath) (string, error) {
 	b.mu.Lock()
 	text, found := b.granted[container]
 	b.mu.Unlock()
+	exists := b.layout.Exists(container)
 	switch {
-	case !b.layout.Exists(container) && found:
+	case !exists && found:
 		// The reconciler forgets a knob that is gone, with no release.
 		return "", errors.Join(fs.ErrNotExist, b.write(container, noPriority))
-	case !b.layout.Exists(container):
+	case !exists:
 		return "", fs.ErrNotExist
 	case found:
 		return text, nil

@@ -16,10 +16,6 @@ const (
 	forgiveAfter                 = time.Minute
 )
 
-func cpuTime(rate api.Millicores, span time.Duration) time.Duration {
-	return time.Duration(float64(span) * float64(rate) / 1000)
-}
-
 // credit is CPU time that is earned at a rate, and spent by use.
 type credit struct {
 	rate       api.Millicores
@@ -27,13 +23,13 @@ type credit struct {
 }
 
 func creditFor(request api.Millicores) credit {
-	allowance := max(leastAllowance, cpuTime(request, savedSpan))
+	allowance := max(leastAllowance, request.Over(savedSpan))
 	return credit{rate: request, left: allowance, most: allowance}
 }
 
 // charge reports whether the credit has covered the use. It keeps no debt.
 func (c *credit) charge(span, used time.Duration) bool {
-	left := c.left + cpuTime(c.rate, span) - used
+	left := c.left + c.rate.Over(span) - used
 	c.left = min(max(0, left), c.most)
 	return left >= 0
 }

@@ -19,12 +19,6 @@ type account struct {
 	reason plan.Reason
 }
 
-// cpuTime is the CPU time that a rate adds up to over a duration.
-func cpuTime(rate api.Millicores, d time.Duration) time.Duration {
-	// A large container that has run for years would overflow a Duration.
-	return time.Duration(min(float64(d)*float64(rate)/1000, math.MaxInt64/2))
-}
-
 // openAccount works out the credit from the cgroup's whole life, so that an agent that
 // restarts hands out none that was already spent.
 func openAccount(
@@ -33,17 +27,17 @@ func openAccount(
 	if started.IsZero() || started.After(cpuTotal.At) {
 		started = cpuTotal.At
 	}
-	first := account{cpuTotal: metrics.CPUTotal{At: started}, credit: cpuTime(limit, config.StartCredit)}
+	first := account{cpuTotal: metrics.CPUTotal{At: started}, credit: limit.Over(config.StartCredit)}
 	return first.charge(cpuTotal, limit, config)
 }
 
 // charge updates the credit up to a reading. The start credit may exceed the most that can be saved up.
 func (a account) charge(cpuTotal metrics.CPUTotal, limit api.Millicores, config api.CPUBurstSettings) account {
-	full := cpuTime(limit, config.Credit)
-	most := max(full, min(a.credit, cpuTime(limit, config.StartCredit)))
+	full := limit.Over(config.Credit)
+	most := max(full, min(a.credit, limit.Over(config.StartCredit)))
 	// The counter restarts when its cgroup is recreated.
 	used := max(0, cpuTotal.Used-a.cpuTotal.Used)
-	a.credit = min(max(a.credit+cpuTime(limit, cpuTotal.At.Sub(a.cpuTotal.At))-used, -full), most)
+	a.credit = min(max(a.credit+limit.Over(cpuTotal.At.Sub(a.cpuTotal.At))-used, -full), most)
 	a.cpuTotal = cpuTotal
 	return a
 }
@@ -54,7 +48,7 @@ func (a account) charge(cpuTotal metrics.CPUTotal, limit api.Millicores, config 
 func (a account) grant(limit api.Millicores, config api.CPUBurstSettings, stopReason plan.Reason) account {
 	ceiling := api.Millicores(math.Floor(float64(config.CeilingPercent.Of(limit))))
 	paidFor := func(span time.Duration) api.Millicores {
-		steps := math.Floor(max(0, float64(a.credit)/float64(cpuTime(limit/2, span))))
+		steps := math.Floor(max(0, float64(a.credit)/float64((limit/2).Over(span))))
 		return min(api.Millicores(math.Floor(float64(limit)*(1+steps/2))), ceiling)
 	}
 	quota := min(max(a.quota, paidFor(2*time.Second)), paidFor(time.Second))
