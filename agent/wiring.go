@@ -101,9 +101,8 @@ func (o Options) newReconciler(layout cgroup.Layout, journal enforce.Journal) (*
 	if wrap := o.StandIns.Cgroups; wrap != nil {
 		cgroups = wrap(cgroups)
 	}
-	slice := threads.ChooseSlice(layout)
-	priorities := realtime.NewBackend(layout, slice, o.GuardCommand)
-	return enforce.New(journal, cgroups, threads.NewBackend(layout, layout.Proc, slice), priorities), priorities
+	priorities := realtime.NewBackend(layout, o.GuardCommand)
+	return enforce.New(journal, cgroups, threads.NewBackend(layout, layout.Proc), priorities), priorities
 }
 
 func (a *agent) serveHTTP(background *workers) error {

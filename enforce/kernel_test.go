@@ -107,7 +107,7 @@ func (k *kernel) encode(group workload.CgroupPath, value plan.Value) string {
 
 func (k *kernel) reconciler(journal Journal) *Reconciler {
 	journal.Xattrs = k.Layout
-	return New(journal, cgroup.NewBackend(k.Layout), threads.NewBackend(k.Layout, k.Proc, threads.ShortSlice))
+	return New(journal, cgroup.NewBackend(k.Layout), threads.NewBackend(k.Layout, k.Proc))
 }
 
 func (k *kernel) kubeletValue(group workload.CgroupPath, knob plan.Knob) (plan.Value, bool) {

@@ -108,6 +108,24 @@ func TestKernelThreadsKeepTheirOwnChoicesAndAreRestored(t *testing.T) {
 	}
 }
 
+func TestKernelTakesOverTheSliceThatAnotherReleaseGave(t *testing.T) {
+	k := newKernel(t)
+	if !threads.Probe(k.Layout).TimeSlices {
+		// The lab takes a skip for a test that could not run.
+		return
+	}
+	container := containersOf(k.pods[1])[0]
+	stock := k.attributes(k.addThread(k.pods[0]+"/a", unix.SchedAttr{}))
+	id := k.addThread(container, unix.SchedAttr{Runtime: 100_007})
+	w := k.reconciler(k.journal)
+	k.apply(w, claimOn(container, plan.ShortSlices()))
+	if got := k.attributes(id).Runtime; got != uint64(threads.ShortSlice) {
+		t.Errorf("the slice is %d ns", got)
+	}
+	k.apply(w, plan.Plan{})
+	k.expectAttributes(id, stock, "after the release, the thread")
+}
+
 func TestKernelLeavesAContainerThatUsesSchedIdleItself(t *testing.T) {
 	k := newKernel(t)
 	container := containersOf(k.pods[1])[0]

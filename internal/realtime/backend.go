@@ -28,7 +28,6 @@ const restartDelay = 10 * time.Second
 // and takes all priority away if the guard dies.
 type Backend struct {
 	layout     cgroup.Layout
-	slice      time.Duration
 	command    []string
 	priorities threads.Priorities
 
@@ -46,9 +45,9 @@ type Backend struct {
 }
 
 // NewBackend takes the command that runs RunGuard. Without one, it can only release.
-func NewBackend(layout cgroup.Layout, slice time.Duration, command []string) *Backend {
+func NewBackend(layout cgroup.Layout, command []string) *Backend {
 	return &Backend{
-		layout: layout, slice: slice, command: command, priorities: threads.NewPriorities(layout, layout.Proc, slice),
+		layout: layout, command: command, priorities: threads.NewPriorities(layout, layout.Proc),
 		granted: map[workload.CgroupPath]string{}, uses: map[workload.CgroupPath]plan.PriorityUse{},
 	}
 }
@@ -135,7 +134,7 @@ func (b *Backend) release(container workload.CgroupPath) error {
 }
 
 func (b *Backend) grant(container workload.CgroupPath, text string) error {
-	o := order{Layout: b.layout, Slice: b.slice, Container: container}
+	o := order{Layout: b.layout, Container: container}
 	if err := json.Unmarshal([]byte(text), &o.Priority); err != nil {
 		return err
 	}

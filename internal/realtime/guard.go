@@ -59,7 +59,7 @@ func RunGuard(ctx context.Context) error {
 }
 
 func (g *guard) prepare(first order) error {
-	g.priorities = threads.NewPriorities(first.Layout, first.Layout.Proc, first.Slice)
+	g.priorities = threads.NewPriorities(first.Layout, first.Layout.Proc)
 	g.poller = poller{layout: first.Layout, socket: unix.PollFd{Fd: guardSocket, Events: unix.POLLIN}}
 	// When the agent dies, the runtime kills all that is in its container. That cgroup also has no real-time budget.
 	first.Layout.JoinRoot()

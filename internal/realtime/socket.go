@@ -4,7 +4,6 @@ import (
 	"encoding/json"
 	"errors"
 	"io"
-	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -19,7 +18,6 @@ const guardSocket = 3
 // order is the agent's message. With no priority, it has the guard release the container.
 type order struct {
 	Layout    cgroup.Layout
-	Slice     time.Duration
 	Container workload.CgroupPath
 	Priority  *plan.Priority
 }

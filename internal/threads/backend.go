@@ -3,8 +3,6 @@
 package threads
 
 import (
-	"time"
-
 	"golang.org/x/sys/unix"
 
 	"github.com/headroom-dev/headroom/enforce/backend"
@@ -29,12 +27,12 @@ type Backend struct {
 	controls map[plan.Knob]*backend.Control
 }
 
-// NewBackend probes the kernel, and builds the table of knobs. slice is what ChooseSlice has returned.
-func NewBackend(members Members, proc string, slice time.Duration) *Backend {
+// NewBackend probes the kernel, and builds the table of knobs.
+func NewBackend(members Members, proc string) *Backend {
 	b := &Backend{members: members, proc: proc, support: Probe(members)}
 	b.controls = map[plan.Knob]*backend.Control{
 		plan.KnobOOMScore:     b.oomScoreControl(),
-		plan.KnobTimeSlice:    b.attributeControl(timeSliceAttribute(slice)),
+		plan.KnobTimeSlice:    b.attributeControl(timeSliceAttribute()),
 		plan.KnobThreadPolicy: b.attributeControl(policyAttribute()),
 	}
 	// At release, a program's own idle threads could not be told from ours.

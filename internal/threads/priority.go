@@ -35,9 +35,9 @@ type Priorities struct {
 	slice   attribute
 }
 
-// NewPriorities takes where the node's procfs is mounted, and what ChooseSlice has returned.
-func NewPriorities(cgroups Store, proc string, slice time.Duration) Priorities {
-	return Priorities{NewBackend(cgroups, proc, slice), cgroups, timeSliceAttribute(slice)}
+// NewPriorities takes where the node's procfs is mounted.
+func NewPriorities(cgroups Store, proc string) Priorities {
+	return Priorities{NewBackend(cgroups, proc), cgroups, timeSliceAttribute()}
 }
 
 // Promote leaves out threads that have chosen a policy, or a nice value above zero.
@@ -60,7 +60,7 @@ func (p Priorities) Demote(cgroup workload.CgroupPath, shortSlices bool) (sure b
 	demoted, sure, err := p.move(cgroup, saved, NoLevel)
 	p.restoreSlack(cgroup, saved, demoted)
 	if shortSlices && p.backend.support.TimeSlices {
-		return sure, errors.Join(err, p.backend.changeThreads(cgroup, p.slice.isDefault, p.slice.set))
+		return sure, errors.Join(err, p.backend.changeThreads(cgroup, p.slice.isDue, p.slice.set))
 	}
 	return sure, errors.Join(err, p.backend.changeThreads(cgroup, p.slice.isOurs, p.slice.reset))
 }

@@ -36,7 +36,7 @@ func TestAContainerStaysClaimedWhileAForkMayHaveKeptPriority(t *testing.T) {
 	// No thread can have this ID, so each listed one has ended by the time it is read.
 	const ended = 1 << 30
 	container := &listedThreads{ids: []int{ended}}
-	priorities := NewPriorities(container, t.TempDir(), ShortSlice)
+	priorities := NewPriorities(container, t.TempDir())
 	if err := priorities.Promote("/pod/main", LowestLevel); err != nil {
 		t.Fatal(err)
 	}

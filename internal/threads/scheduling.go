@@ -14,6 +14,14 @@ import (
 	"github.com/headroom-dev/headroom/internal/workload"
 )
 
+const (
+	// ShortSlice is what plan.ShortSlices gives. It is below the least default slice, which is all that preemption needs.
+	// A much shorter one interrupts every longer request, where the kernel ends slices with a timer of their own.
+	ShortSlice = 690*time.Microsecond + sliceMark
+	// sliceMark tells threads that have a slice from an agent, or have inherited it, from those that chose their own.
+	sliceMark = 7 * time.Nanosecond
+)
+
 // A thread knob reads as the text of its attribute if every thread has that, or else as one of these.
 const (
 	allDefault = "default"
@@ -24,20 +32,24 @@ const (
 type attribute struct {
 	// name stands for a file in records, and text for our value.
 	name, text string
-	// A thread that is neither default nor ours has made its own choice.
-	isDefault, isOurs func(*unix.SchedAttr) bool
-	set, reset        func(*unix.SchedAttr)
+	// A thread that is neither due for our value nor ours has made its own choice.
+	isDue, isOurs func(*unix.SchedAttr) bool
+	set, reset    func(*unix.SchedAttr)
 }
 
-func timeSliceAttribute(slice time.Duration) attribute {
+func timeSliceAttribute() attribute {
+	isMarked := func(a *unix.SchedAttr) bool { return time.Duration(a.Runtime)%time.Microsecond == sliceMark }
 	return attribute{
-		name: "time slice", text: fmt.Sprint(slice.Microseconds(), "us"),
-		isDefault: func(a *unix.SchedAttr) bool { return a.Policy == unix.SCHED_NORMAL && a.Runtime == defaultSlice() },
+		name: "time slice", text: fmt.Sprint(ShortSlice.Microseconds(), "us"),
+		isDue: func(a *unix.SchedAttr) bool {
+			isReplaceable := isMarked(a) || a.Runtime == defaultSlice()
+			return a.Policy == unix.SCHED_NORMAL && isReplaceable && a.Runtime != uint64(ShortSlice)
+		},
 		isOurs: func(a *unix.SchedAttr) bool {
 			isFair := a.Policy == unix.SCHED_NORMAL || a.Policy == unix.SCHED_BATCH
-			return isFair && IsOurSlice(a.Runtime)
+			return isFair && isMarked(a)
 		},
-		set:   func(a *unix.SchedAttr) { a.Runtime = uint64(slice) },
+		set:   func(a *unix.SchedAttr) { a.Runtime = uint64(ShortSlice) },
 		reset: func(a *unix.SchedAttr) { a.Runtime = 0 },
 	}
 }
@@ -45,9 +57,9 @@ func timeSliceAttribute(slice time.Duration) attribute {
 func policyAttribute() attribute {
 	return attribute{
 		name: "scheduling policy", text: string(specs.SchedIdle),
-		isDefault: func(a *unix.SchedAttr) bool { return a.Policy == unix.SCHED_NORMAL },
-		isOurs:    func(a *unix.SchedAttr) bool { return a.Policy == unix.SCHED_IDLE },
-		set:       func(a *unix.SchedAttr) { a.Policy = unix.SCHED_IDLE },
+		isDue:  func(a *unix.SchedAttr) bool { return a.Policy == unix.SCHED_NORMAL },
+		isOurs: func(a *unix.SchedAttr) bool { return a.Policy == unix.SCHED_IDLE },
+		set:    func(a *unix.SchedAttr) { a.Policy = unix.SCHED_IDLE },
 		reset: func(a *unix.SchedAttr) {
 			a.Policy = unix.SCHED_NORMAL
 			// The kernel reports the default slice as a number. Writing that back would make it a custom slice.
@@ -85,7 +97,7 @@ func (b *Backend) attributeControl(a attribute) *backend.Control {
 		Open: backend.ReadWith(func(cgroup workload.CgroupPath) (string, error) { return b.readThreads(cgroup, a) }),
 		Write: func(cgroup workload.CgroupPath, text string) error {
 			if text == a.text {
-				return b.changeThreads(cgroup, a.isDefault, a.set)
+				return b.changeThreads(cgroup, a.isDue, a.set)
 			}
 			return b.changeThreads(cgroup, a.isOurs, a.reset)
 		},
@@ -94,18 +106,18 @@ func (b *Backend) attributeControl(a attribute) *backend.Control {
 
 // readThreads treats a cgroup whose threads have all made their own choice as one that is gone.
 func (b *Backend) readThreads(cgroup workload.CgroupPath, a attribute) (string, error) {
-	var anyDefault, anyOurs bool
+	var anyDue, anyOurs bool
 	err := b.eachThread(cgroup, func(_ int, attr *unix.SchedAttr) error {
-		anyDefault = anyDefault || a.isDefault(attr)
+		anyDue = anyDue || a.isDue(attr)
 		anyOurs = anyOurs || a.isOurs(attr)
 		return nil
 	})
 	switch {
 	case err != nil:
 		return "", err
-	case anyDefault && anyOurs:
+	case anyDue && anyOurs:
 		return mixed, nil
-	case anyDefault:
+	case anyDue:
 		return allDefault, nil
 	case anyOurs:
 		return a.text, nil

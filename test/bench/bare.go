@@ -8,7 +8,6 @@ import (
 	"path"
 	"path/filepath"
 	"strings"
-	"syscall"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -18,6 +17,9 @@ import (
 	"github.com/headroom-dev/headroom/test/cluster"
 )
 
+// shortestSlice is the kernel's minimum.
+const shortestSlice = 100 * time.Microsecond
+
 // controls are what is set by hand on top of the lowest weight.
 type controls struct {
 	slice                                        time.Duration
@@ -25,7 +27,7 @@ type controls struct {
 }
 
 // bare measures what the kernel's controls achieve when they are written to the cgroups directly, beside a batch pod
-// with no limit. There is no agent, and Kubernetes' daemons are stopped.
+// with no limit. There is no agent.
 func (b *bench) bare(ctx context.Context, c colocation) ([]result, error) {
 	progress("\n%s, on bare cgroups", c.name)
 	c.lent = false
@@ -41,22 +43,23 @@ func (b *bench) bare(ctx context.Context, c colocation) ([]result, error) {
 	conditions := []condition{
 		with("alone", controls{}, nil),
 		with("weight", controls{}, job),
-		with("slices", controls{slice: threads.ShortSlice}, job),
-		with("longer slices", controls{slice: threads.LongerSlice}, job),
-		with("cpu.idle", controls{slice: threads.ShortSlice, idlePod: true}, job),
-		with("SCHED_IDLE", controls{slice: threads.ShortSlice, idleThreads: true}, job),
-		with("separate CPUs", controls{slice: threads.ShortSlice, separateCPUs: true}, job),
+		with("690 µs", controls{slice: threads.ShortSlice}, job),
+		with("690 µs, cpu.idle", controls{slice: threads.ShortSlice, idlePod: true}, job),
+		with("100 µs", controls{slice: shortestSlice}, job),
+		with("100 µs, cpu.idle", controls{slice: shortestSlice, idlePod: true}, job),
+		with("100 µs, SCHED_IDLE", controls{slice: shortestSlice, idleThreads: true}, job),
+		with("100 µs, separate CPUs", controls{slice: shortestSlice, separateCPUs: true}, job),
 		with("SCHED_RR", controls{realtime: true}, job),
 	}
 	if err := b.giveRealtimeBudget(ctx, p.service); err != nil {
 		return nil, err
 	}
-	daemons := append(controlPlane(), "kubelet", "containerd")
-	if err := signalDaemons(daemons, syscall.SIGSTOP); err != nil {
-		return nil, err
-	}
-	outcomes, err := b.takeTurns(ctx, p, conditions, turnsPerRound*b.rounds)
-	if err := errors.Join(err, signalDaemons(daemons, syscall.SIGCONT)); err != nil {
+	var outcomes []outcome
+	err = b.withIdleControlPlane(func() (err error) {
+		outcomes, err = b.takeTurns(ctx, p, conditions, turnsPerRound*b.rounds)
+		return err
+	})
+	if err != nil {
 		return nil, err
 	}
 	var ratios []string

@@ -38,7 +38,7 @@ func (b *bench) kernels(ctx context.Context) (results []result, err error) {
 	defer func() { err = errors.Join(err, signalDaemons(daemons, syscall.SIGCONT)) }()
 	for _, folder := range folders {
 		modules, _ := filepath.Glob(folder + "/modules/*")
-		name := "kernel-" + regexp.MustCompile(`^\d+\.\d+`).FindString(filepath.Base(strings.Join(modules, "")))
+		name := "Linux " + regexp.MustCompile(`^\d+\.\d+`).FindString(filepath.Base(strings.Join(modules, "")))
 		progress("\n%s", name)
 		console, err := boot(ctx, folder+"/vmlinuz", initramfs, turnsPerRound*b.rounds)
 		if err != nil {
@@ -48,7 +48,6 @@ func (b *bench) kernels(ctx context.Context) (results []result, err error) {
 		if len(outcomes) == 0 {
 			return nil, fmt.Errorf("%s printed no turns:\n%s", name, console)
 		}
-		progress("%s", regexp.MustCompile(`slice: \S*`).FindString(console))
 		if err := printOutcomes(outcomes...); err != nil {
 			return nil, err
 		}
@@ -110,7 +109,7 @@ func parseTurns(console string) (outcomes []outcome) {
 }
 
 // judgeKernel takes a class for worse only if the whole interval says so.
-func judgeKernel(name string, outcomes []outcome) (results []result) {
+func judgeKernel(kernel string, outcomes []outcome) (results []result) {
 	named := func(name string) outcome {
 		return outcomes[slices.IndexFunc(outcomes, func(o outcome) bool { return o.name == name })]
 	}
@@ -123,7 +122,7 @@ func judgeKernel(name string, outcomes []outcome) (results []result) {
 		}{{"latency", stock}, {"realtime", alone}} {
 			own := named(c.class + suffix)
 			results = append(results, result{
-				name, fmt.Sprintf("`%s`%s: p99 / alone", c.class, suffix),
+				"kernels", fmt.Sprintf("%s, `%s`%s: p99 / alone", kernel, c.class, suffix),
 				fmt.Sprintf("%.2fx", ratioAt(stock.turns, alone.turns, p99)), slowdown(own, alone, p99).format(),
 				"not above " + strings.Fields(c.bound.name)[0], slowdown(own, c.bound, p99).low <= 1,
 			})
@@ -135,5 +134,6 @@ func judgeKernel(name string, outcomes []outcome) (results []result) {
 			controls = append(controls, fmt.Sprintf("%s %.2fx", o.name, ratioAt(o.turns, alone.turns, p99)))
 		}
 	}
-	return append(results, result{name: name, figure: "other controls", measured: strings.Join(controls, "; ")})
+	others := result{name: "kernels", figure: kernel + ", other controls", measured: strings.Join(controls, "; ")}
+	return append(results, others)
 }

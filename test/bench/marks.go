@@ -76,7 +76,7 @@ func (b *bench) checkMarked(p pair, class api.Class) error {
 		for _, id := range b.threads(pod) {
 			if attr, err := unix.SchedGetAttr(id, 0); err == nil {
 				realtime = realtime || attr.Policy == unix.SCHED_RR
-				short = short || threads.IsOurSlice(attr.Runtime)
+				short = short || attr.Runtime == uint64(threads.ShortSlice)
 				hasSlices = hasSlices || attr.Runtime > 0
 			}
 		}

@@ -104,6 +104,9 @@ func aRealtimePodSpins(e *env) {
 	e.sh("chrt --rr -p 1 %s", e.threadIDs(pod)[0])
 	e.spin(e.node.CPUs, pod)
 	e.awaitThreads(pod, "policy", policyNormal)
+	if len(e.threadValues(e.proxy, "se.slice")) > 0 {
+		e.awaitThreads(pod, "se.slice", shortSlice)
+	}
 	e.awaitUse(pod, 150, 220)
 	e.awaitEvent(pod.Name, "RealtimeRefused", "it is scheduled as a latency pod")
 	e.says("headroom explain pod "+pod.Name, "Priority: it had strict priority for", "its CPU request",

@@ -71,6 +71,9 @@ func TestThreads(t *testing.T) {
 	})
 }
 
+// shortSlice is in nanoseconds.
+const shortSlice = "690007"
+
 func servicesGetShortSlices(e *env) {
 	e.configure("")
 	stock := e.threadValues(e.proxy, "se.slice")
@@ -80,11 +83,6 @@ func servicesGetShortSlices(e *env) {
 		return
 	}
 	e.awaitRecord(e.service, "set", "a service preempts other work as it wakes")
-	// Which of the two it is depends on the kernel.
-	shortSlice := "100007"
-	if strings.Contains(strings.Join(e.records(), ""), `"new":"690us"`) {
-		shortSlice = "690007"
-	}
 	e.awaitThreads(e.service, "se.slice", shortSlice)
 	e.spin(2, e.service)
 	if got := e.threadValues(e.service, "se.slice"); !slices.Equal(got, []string{shortSlice}) {

@@ -2,6 +2,7 @@ package main
 
 import (
 	"slices"
+	"time"
 
 	"github.com/headroom-dev/headroom/internal/cgroup"
 	"github.com/headroom-dev/headroom/internal/plan"
@@ -13,6 +14,8 @@ type condition struct {
 	name                     string
 	settings                 []plan.Setting
 	alone, limited, realtime bool
+	// slice is set by hand.
+	slice time.Duration
 }
 
 func set(path cgroup.Path, value plan.Value) []plan.Setting {
@@ -55,7 +58,9 @@ func (n *node) conditions() []condition {
 		{name: "weight, cpu.idle", settings: slices.Concat(weight, idlePod)},
 	}
 	if kernel.TimeSlices {
-		all = append(all, condition{name: "weight, SCHED_IDLE", settings: slices.Concat(weight, idleThreads)})
+		all = append(all,
+			condition{name: "weight, SCHED_IDLE", settings: slices.Concat(weight, idleThreads)},
+			condition{name: "weight, 100 µs slices", settings: weight, slice: 100 * time.Microsecond})
 	}
 	return all
 }

@@ -66,10 +66,8 @@ func startNode() (*node, error) {
 	}
 	n := &node{layout: cgroup.Layout{Mount: mount, Version: cgroup.V2, Pods: kubepods, Proc: "/proc", Sys: "/sys"}}
 	n.batchUse = n.layout.Open(batch, new([]byte))
-	slice := threads.ChooseSlice(n.layout)
-	fmt.Println("slice:", slice)
 	n.reconciler = enforce.New(enforce.Journal{}, cgroup.NewBackend(n.layout),
-		threads.NewBackend(n.layout, "/proc", slice), realtime.NewBackend(n.layout, slice, []string{"/init", "guard"}))
+		threads.NewBackend(n.layout, "/proc"), realtime.NewBackend(n.layout, []string{"/init", "guard"}))
 	// A collection in a turn would count as latency.
 	debug.SetGCPercent(-1)
 	return n, n.startPrograms()
@@ -117,16 +115,27 @@ func (n *node) enter(c condition) error {
 		err = errors.Join(err, spinner.Signal(signal))
 	}
 	// Under the agent too, the last class's priority is gone before the next one's slices are set.
-	for _, settings := range [][]plan.Setting{nil, c.settings} {
-		for _, record := range n.reconciler.ApplyFinal(plan.Plan{Time: time.Now(), Settings: settings}, time.Minute) {
-			if record.Error != "" {
-				err = errors.Join(err, errors.New(record.Error))
-			}
-		}
-	}
+	err = errors.Join(err, n.apply(nil), n.setSlice(c.slice), n.apply(c.settings))
 	runtime.GC()
 	const clientLevel = 50
 	return errors.Join(err, threads.PromoteSelf(clientLevel), n.check(c))
+}
+
+func (n *node) apply(settings []plan.Setting) (err error) {
+	for _, record := range n.reconciler.ApplyFinal(plan.Plan{Time: time.Now(), Settings: settings}, time.Minute) {
+		if record.Error != "" {
+			err = errors.Join(err, errors.New(record.Error))
+		}
+	}
+	return err
+}
+
+// setSlice takes zero for the kernel's default.
+func (n *node) setSlice(slice time.Duration) (err error) {
+	for _, id := range n.layout.Threads(service) {
+		err = errors.Join(err, unix.SchedSetAttr(id, &unix.SchedAttr{Runtime: uint64(slice)}, 0))
+	}
+	return err
 }
 
 // check keeps a priority that was refused from passing for one that made no difference.
