@@ -55,6 +55,7 @@ func judgeServers(all []comparison) []result {
 		leastBusy = min(leastBusy, nodeBusy(c.latency), nodeBusy(c.realtime))
 	}
 	return []result{
+		mean("`realtime`: mean p50", all, realtime, 0.5, 0),
 		mean("`realtime`: mean p99", all, realtime, p99, 1.05),
 		slowdownResult(name, "`realtime`: worst p99", worst(stock), worst(realtime), 1.3),
 		mean("`realtime`: mean p99.9", all, realtime, p999, 1.3),
