@@ -15,8 +15,8 @@ import (
 )
 
 const (
-	// ShortSlice is what plan.ShortSlices gives. It is below the least default slice, which is all that preemption needs.
-	// A much shorter one interrupts every longer request, where the kernel ends slices with a timer of their own.
+	// ShortSlice is what plan.ShortSlices gives. It is below the least default slice, as preemption needs.
+	// A much shorter one interrupts every longer request, on a kernel that ends each slice with a timer.
 	ShortSlice = 690*time.Microsecond + sliceMark
 	// sliceMark tells threads that have a slice from an agent, or have inherited it, from those that chose their own.
 	sliceMark = 7 * time.Nanosecond
