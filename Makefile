@@ -138,7 +138,7 @@ verify: ## Lint, vet, and check the generated files and the compatibility of api
 	"$$(hack/tool prometheus)/promtool" check rules charts/headroom/monitoring/rules.yaml
 	"$$(hack/tool prometheus)/promtool" test rules test/alerts.yaml
 
-generate: ## Write the CRDs, the deep-copy functions and docs/reference/settings.md
+generate: ## Write the CRDs, the deep-copy functions, the BPF objects and docs/reference/settings.md
 	hack/generate
 
 lab-programs:

@@ -210,3 +210,12 @@ func exists(path string) bool {
 	_, err := os.Stat(path)
 	return err == nil
 }
+
+// CPUFolder is a cgroup's folder in the hierarchy that has the CPU controller.
+func (l Layout) CPUFolder(cgroup Path) string { return l.file("cpu", cgroup, "") }
+
+// UnifiedFolder is a cgroup's folder in the v2 hierarchy. On a hybrid host, runtimes put containers there too.
+func (l Layout) UnifiedFolder(cgroup Path) string { return l.file("unified", cgroup, "") }
+
+// HasUnified is false on a host with cgroup v1 alone.
+func (l Layout) HasUnified() bool { return exists(l.file("unified", "/", "cgroup.controllers")) }
