@@ -88,6 +88,7 @@ linters:
             - github.com/headroom-dev/headroom/api
             - github.com/headroom-dev/headroom/internal
             - github.com/headroom-dev/headroom/metrics$
+            - github.com/headroom-dev/headroom/metrics/harm
             - github.com/headroom-dev/headroom/resctrl
             - github.com/headroom-dev/headroom/topology
           deny: *ours
@@ -102,6 +103,7 @@ linters:
             - github.com/headroom-dev/headroom/internal/plan
             - github.com/headroom-dev/headroom/internal/workload
             - github.com/headroom-dev/headroom/metrics$
+            - github.com/headroom-dev/headroom/metrics/harm
             - github.com/headroom-dev/headroom/qos/
           deny: *ours
         # What a policy needs from another is an argument of its constructor.
@@ -118,6 +120,7 @@ linters:
             - github.com/headroom-dev/headroom/internal/plan
             - github.com/headroom-dev/headroom/internal/workload
             - github.com/headroom-dev/headroom/metrics$
+            - github.com/headroom-dev/headroom/metrics/harm
             - github.com/headroom-dev/headroom/qos/iobudget
             - github.com/headroom-dev/headroom/qos/policy
             - github.com/headroom-dev/headroom/resctrl
@@ -189,7 +192,7 @@ linters:
             - {pkg: k8s.io/client-go, desc: this package does not talk to the API server}
         no-io:
           files:
-            - "${config-path}/{qos,internal/cpualloc,internal/plan,internal/workload}/**"
+            - "${config-path}/{qos,metrics/harm,internal/cpualloc,internal/plan,internal/workload}/**"
           deny:
             - {pkg: os, desc: this package does no I/O}
             - {pkg: io, desc: this package does no I/O}

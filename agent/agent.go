@@ -148,6 +148,7 @@ func (a *agent) run(ctx context.Context, background *workers) error {
 		return err
 	}
 	defer sampler.Close()
+	sampler.Configure(a.settings())
 	saved := a.store.Limits()
 	if a.store.Pins().Any() || saved.CPUs != "" {
 		sampler.AssumeNoCPUManager()

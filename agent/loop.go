@@ -4,8 +4,6 @@ import (
 	"context"
 	"slices"
 
-	"k8s.io/apimachinery/pkg/types"
-
 	"github.com/headroom-dev/headroom/internal/plan"
 	"github.com/headroom-dev/headroom/internal/workload"
 	"github.com/headroom-dev/headroom/metrics"
@@ -16,7 +14,6 @@ import (
 // server nor the runtime. It returns its last decision, or nil if it made none.
 func (a *agent) loop(ctx context.Context, sampler *metrics.Sampler, engine *qos.Engine) (decision *qos.Decision) {
 	pace := pacer{wake: a.wakeUps}
-	var latencies map[types.UID]metrics.Latency
 	var priorities map[workload.CgroupPath]plan.PriorityUse
 	for busy := false; ; {
 		now, full, ok := pace.next(ctx, busy)
@@ -29,15 +26,15 @@ func (a *agent) loop(ctx context.Context, sampler *metrics.Sampler, engine *qos.
 		configStatus.Mode = settings.Mode
 		if full {
 			a.cluster.RecheckRemoved()
+			sampler.Configure(settings)
 		}
 
 		snapshot := sampler.Sample(now, a.cluster.Pods(), a.cluster.Allocatable(), full)
 		snapshot.RDT = a.rdt.Reading()
 		if full {
-			latencies = a.latencies.Take()
+			snapshot.AddOwnHistograms(a.latencies.Take())
 			priorities = a.cgroups.priorities.Take()
 		}
-		snapshot.Latencies = latencies
 		snapshot.Priorities = priorities
 
 		for _, outcome := range a.evictor.Outcomes() {

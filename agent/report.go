@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"slices"
 
+	"k8s.io/apimachinery/pkg/types"
+
 	"github.com/headroom-dev/headroom/agent/report"
 	"github.com/headroom-dev/headroom/agent/state"
 	"github.com/headroom-dev/headroom/api"
@@ -32,8 +34,8 @@ func (a *agent) report(s *metrics.Snapshot, decision *qos.Decision, config api.C
 	}
 	a.archive.Submit(state.Checkpoint{
 		Second: health.Second{
-			Snapshot: s, Limiting: decision.Limiting(), Observed: decision.Plan.Observe,
-			Offer: decision.Offer, Targets: decision.Targets,
+			Snapshot: s, Signals: decision.Harm, Limits: decision.Limits(), Observed: decision.Plan.Observe,
+			Offer: decision.Offer,
 		},
 		Limits: decision.Saved,
 		Peaks:  decision.Peaks,
@@ -42,6 +44,13 @@ func (a *agent) report(s *metrics.Snapshot, decision *qos.Decision, config api.C
 	// A publisher that is behind wants only the latest.
 	mailbox.Replace(a.toNodeMetric, r)
 	mailbox.Replace(a.toNodeTopology, r)
+}
+
+func (a *agent) podUses(namespace string) map[types.UID]api.PodUse {
+	if r := a.latest.Load(); r != nil {
+		return r.PodUses(namespace)
+	}
+	return nil
 }
 
 // suffered passes on what the archive has found of the pods' health.
@@ -55,7 +64,7 @@ func (a *agent) suffered(alarms []health.Alarm, suffering []health.Suffering) {
 // features lists the status of every feature: metrics first, then the policies, then the workers.
 func (a *agent) features(s *metrics.Snapshot, decision *qos.Decision, writeFailures plan.Failures) []api.Feature {
 	features := slices.Concat(
-		[]api.Feature{metricsFeature(s)},
+		[]api.Feature{metricsFeature(s), s.RunQueueDelay, s.RequestLatency},
 		decision.Features,
 		a.gpus.Features(),
 		[]api.Feature{a.topology.Feature(), qos.InMode(decision.Settings.Mode, a.nri.Feature()), a.store.Feature()},
@@ -89,7 +98,7 @@ func metricsFeature(s *metrics.Snapshot) api.Feature {
 		reason = "no pod's cgroup holds its containers, so limits have no effect; " +
 			"give the runtime the kubelet's cgroup driver (" + s.Layout.String() + ")"
 	case waitSource == "":
-		reason = s.Layout.String() + "; the kernel has neither PSI nor scheduler statistics, so CPU waits are unknown"
+		reason = s.Layout.String() + "; with neither PSI nor RunQueueDelay, CPU waits are unknown"
 	default:
 		reason = s.Layout.String() + "; CPU waits from " + waitSource
 	}

@@ -54,7 +54,7 @@ func newAgent(o Options, store *state.Store, client *kube.Client) (*agent, error
 	if err != nil {
 		return nil, err
 	}
-	a.telemetry = telemetry.New(a.latest.Load)
+	a.telemetry = telemetry.New(a.latest.Load, a.archive.Served)
 	a.cluster = cluster.NewView(client, o.NodeName, o.PodUID, o.Log, a.wake)
 	a.cluster.Resume(store.Pods())
 	a.recorder = recorder.New(recorder.Options{
@@ -171,7 +171,8 @@ func (a *agent) startNodeWorkers(background *workers) {
 	a.network = network.NewWorker(layout, traffic.OrLinux(a.Host.Network), a.recorder.Add)
 	background.start(a.network.Run)
 	background.start(a.trials.Run)
-	background.start(requests.NewHistories(a.client, a.NodeName, a.archive.Minutes, a.Log).Run)
+	answers := requests.Sources{History: a.archive.Minutes, Pods: a.podUses}
+	background.start(requests.NewHistories(a.client, a.NodeName, answers, a.Log).Run)
 	background.start(func(ctx context.Context) { a.topology.Run(ctx, a.toNodeTopology) })
 
 	host := gpu.Host{

@@ -48,7 +48,8 @@ func TestParseConfigNamesTheFault(t *testing.T) {
 		{
 			"thresholdPercent: 65",
 			"unknown key; the keys here are " +
-				"mode, classes, cpu, memory, disk, network, latencyTarget, trial, report, " +
+				"mode, classes, cpu, memory, disk, network, runQueueDelay, requestLatency, " +
+				"latencyTarget, trial, report, " +
 				"lending, eviction, limits, topology, rdt, gpu, nodes",
 		},
 		{"network: {qos: {linkRate: 1000}}", `network.qos.linkRate: "1000" is not bits a second`},

@@ -6,6 +6,8 @@ type FeatureName string
 // The features.
 const (
 	FeatureMetrics          FeatureName = "Metrics"
+	FeatureRunQueueDelay    FeatureName = "RunQueueDelay"
+	FeatureRequestLatency   FeatureName = "RequestLatency"
 	FeatureCPUQoS           FeatureName = "CPUQoS"
 	FeatureRealtime         FeatureName = "Realtime"
 	FeatureCPUSuppress      FeatureName = "CPUSuppress"

@@ -4,8 +4,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
 
-// HistoryRequest asks a node's agent about one pod of the request's namespace. "headroom explain" makes and deletes
-// one for a caller who may not read all of a node's records. The agent deletes it after a minute.
+// HistoryRequest asks a node's agent about the pods of the request's namespace. The headroom command makes and
+// deletes one for a caller who may not read all of a node's figures. The agent deletes it after a minute.
 //
 // +kubebuilder:object:root=true
 // +kubebuilder:subresource:status
@@ -32,7 +32,8 @@ type HistoryRequestList struct {
 
 // HistoryRequestSpec names a pod, which may be gone, and a stretch of time.
 type HistoryRequestSpec struct {
-	// +kubebuilder:validation:MinLength=1
+	// PodName is empty to ask for the present use of all the namespace's pods on the node.
+	// +optional
 	// +kubebuilder:validation:MaxLength=253
 	PodName string `json:"podName"`
 	// +kubebuilder:validation:MaxLength=253

@@ -12,12 +12,13 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation"
 )
 
-// LatencyTargetKey is the annotation with which a service names its own latency histogram, and a target for it.
+// LatencyTargetKey is the annotation with which a service states a target for its latency.
 const LatencyTargetKey = Group + "/latency-target"
 
 // LatencyTarget is what a pod asks for with LatencyTargetKey.
 type LatencyTarget struct {
 	// Metric is a Prometheus histogram's name, without "_bucket". Only its series that have all of Labels count.
+	// If it is empty, the latency is the one that the agent measures at Port.
 	Metric string
 	Labels map[string]string
 	// Unit is what the histogram's bounds count.
@@ -46,20 +47,32 @@ func parseLatencyTarget(annotation string) (*LatencyTarget, error) {
 	keys := []key{
 		{"metric", text(&t.Metric)},
 		{"labels", entries(t.readLabel)},
-		{"unit", word(&unit, "seconds", "milliseconds", "microseconds")},
+		{"unit", word(&unit, "seconds", "milliseconds", "microseconds", "nanoseconds")},
 		{"port", text(&t.Port)},
 		{"path", text(&t.Path)},
 		{"percentile", percentile(&t.Percentile)},
 		{"target", duration(&t.Target, 10*time.Microsecond, time.Minute)},
 	}
 	if _, err := parseOverride(annotation, keys); err != nil {
-		return nil, err
+		return nil, explainBraces(annotation, err)
+	}
+	if t.Metric == "" && (unit != "" || len(t.Labels) > 0 || t.Path != "/metrics") {
+		return nil, errors.New("labels, unit and path are for a metric; name one, or leave them out")
 	}
 	t.Metric = strings.TrimSuffix(strings.TrimSpace(t.Metric), "_bucket")
 	t.Port = strings.TrimSpace(t.Port)
 	t.Path = "/" + strings.TrimPrefix(strings.TrimSpace(t.Path), "/")
 	t.Unit = unitOf(cmp.Or(unit, t.Metric))
 	return t, t.validate()
+}
+
+// explainBraces replaces the parser's error for a route such as /cart/{id}, whose braces YAML takes for its own.
+func explainBraces(annotation string, err error) error {
+	route := regexp.MustCompile(`: +([^\s"'{},:]+\{\w+\}[^\s{},]*)`).FindStringSubmatch(annotation)
+	if route == nil || !strings.HasPrefix(err.Error(), "yaml:") {
+		return err
+	}
+	return fmt.Errorf("a value with braces needs quotes, as in '%.64s'", route[1])
 }
 
 func (t *LatencyTarget) readLabel(name string, v value) error {
@@ -79,6 +92,8 @@ func unitOf(name string) time.Duration {
 		return time.Millisecond
 	case "microseconds", "us":
 		return time.Microsecond
+	case "nanoseconds", "ns":
+		return time.Nanosecond
 	}
 	return time.Second
 }
@@ -87,10 +102,9 @@ func (t *LatencyTarget) validate() error {
 	number, notNumber := strconv.Atoi(t.Port)
 	isPort := notNumber == nil && len(validation.IsValidPortNum(number)) == 0
 	switch {
-	case t.Metric == "" || t.Port == "" || t.Target == 0:
-		return errors.New("it needs a metric, a port and a target, " +
-			"as in {metric: http_request_duration_seconds, port: 8080, target: 50ms}")
-	case !regexp.MustCompile(`^[a-zA-Z_:][a-zA-Z0-9_:]{0,199}$`).MatchString(t.Metric):
+	case t.Port == "" || t.Target == 0:
+		return errors.New("it needs a port and a target, as in {port: 8080, target: 50ms}")
+	case t.Metric != "" && !regexp.MustCompile(`^[a-zA-Z_:][a-zA-Z0-9_:]{0,199}$`).MatchString(t.Metric):
 		return fmt.Errorf("metric: %.64q is not a metric's name; choose among its series with labels", t.Metric)
 	case !isPort && len(validation.IsValidPortName(t.Port)) > 0:
 		return fmt.Errorf("port: %.64q is neither a number from 1 to 65535 nor a port's name", t.Port)

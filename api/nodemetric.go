@@ -142,6 +142,22 @@ type PodUse struct {
 	Use       `json:",inline"`
 	// Realtime is set for a pod of that class.
 	Realtime *RealtimeUse `json:"realtime,omitempty"`
+	// Requests is set for a service with a class or a latency target, once it has had requests.
+	Requests *RequestUse `json:"requests,omitempty"`
+}
+
+// RequestUse describes the requests to a pod's main port in the last five seconds.
+//
+// +kubebuilder:object:generate=true
+type RequestUse struct {
+	// Port is absent if the figures come from the histogram that the pod's latency target names.
+	Port int32 `json:"port,omitempty"`
+	// PerSecond is absent if the requests cannot be measured, and the percentiles also if there were none.
+	PerSecond       *int32 `json:"perSecond,omitempty"`
+	P50Microseconds *int32 `json:"p50Microseconds,omitempty"`
+	P99Microseconds *int32 `json:"p99Microseconds,omitempty"`
+	// Reason says why they cannot be measured.
+	Reason string `json:"reason,omitempty"`
 }
 
 // RealtimeUse says how a realtime pod has fared in the last five minutes.

@@ -28,9 +28,15 @@ type Settings struct {
 	RDT      RDTSettings
 	GPU      GPUSettings
 
-	LatencyTarget LatencyTargetSettings
-	Trial         TrialSettings
-	Report        ReportSettings
+	RunQueueDelay, RequestLatency ProgramSettings
+	LatencyTarget                 LatencyTargetSettings
+	Trial                         TrialSettings
+	Report                        ReportSettings
+}
+
+// ProgramSettings is the block of a feature that is a BPF program.
+type ProgramSettings struct {
+	Enabled bool
 }
 
 // LimitsSettings is the limits block.
@@ -54,9 +60,11 @@ func DefaultSettings() Settings {
 		RDT:      defaultRDT(),
 		GPU:      GPUSettings{Enabled: true},
 
-		LatencyTarget: LatencyTargetSettings{Enabled: true},
-		Trial:         TrialSettings{Enabled: true},
-		Report:        ReportSettings{MaxInterval: 6 * time.Minute},
+		RunQueueDelay:  ProgramSettings{Enabled: true},
+		RequestLatency: ProgramSettings{Enabled: true},
+		LatencyTarget:  LatencyTargetSettings{Enabled: true},
+		Trial:          TrialSettings{Enabled: true},
+		Report:         ReportSettings{MaxInterval: 6 * time.Minute},
 	}
 }
 
@@ -69,6 +77,12 @@ func (s *Settings) keys() []key {
 		{"memory", block(s.Memory.keys()...)},
 		{"disk", block(s.Disk.keys()...)},
 		{"network", block(s.Network.keys()...)},
+		{"runQueueDelay", block(
+			key{"enabled", boolean(&s.RunQueueDelay.Enabled)},
+		)},
+		{"requestLatency", block(
+			key{"enabled", boolean(&s.RequestLatency.Enabled)},
+		)},
 		{"latencyTarget", block(
 			key{"enabled", boolean(&s.LatencyTarget.Enabled)},
 		)},

@@ -93,6 +93,9 @@ func drawAccount(s *screen, a explain.Account, wide bool) {
 	if a.Fared != nil {
 		s.line("Slowed:   %s", a.Fared.Summary)
 	}
+	if a.Fared != nil && a.Fared.Latency != "" {
+		s.line("Latency:  %s", a.Fared.Latency)
+	}
 	s.line("Verdict:  %s", a.Summary)
 	if a.Admission != "" {
 		s.line("Borrow:   %s", a.Admission)

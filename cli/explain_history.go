@@ -3,13 +3,13 @@ package cli
 import (
 	"fmt"
 	"math"
-	"slices"
 	"strings"
 
 	"k8s.io/apimachinery/pkg/util/duration"
 
 	"github.com/headroom-dev/headroom/api"
 	"github.com/headroom-dev/headroom/cli/explain"
+	"github.com/headroom-dev/headroom/metrics/harm"
 	"github.com/headroom-dev/headroom/metrics/health"
 )
 
@@ -37,7 +37,7 @@ func drawSlowdown(s *screen, slowdown *explain.Slowdown, wide bool) {
 	for _, in := range incidents {
 		s.line("  %s-%s  %s", explain.Clock(in.Start), explain.Clock(in.End), explain.Suffered(in))
 		s.line("      likely cause: %s", explain.Blamed(in))
-		if in.Cause == health.Batch {
+		if in.Cause == harm.Batch {
 			s.line("      %s", explain.Responded(in))
 		}
 	}
@@ -67,15 +67,28 @@ func drawTimeline(s *screen, slowdown *explain.Slowdown) {
 		}
 		s.line("  %-14s %s  %s", title, line.String(), note(most))
 	}
-	titles := map[health.Symptom]string{
-		health.CPUWait: "CPU wait", health.Throttling: "Throttled", health.MemoryStall: "Memory stall",
-		health.DiskStall: "Disk stall", health.NetworkDelay: "Network delay", health.TargetMissed: "Over target",
+	if served := slowdown.Served; served != nil {
+		// With the target as the least scale, a full bar has reached it.
+		row("p99 latency", float64(served.Target.Under), func(step health.Step) float64 { return float64(step.P99) },
+			func(most float64) string { return "up to " + health.Microseconds(most).String() })
+		if served.TargetMinutes > 0 {
+			s.line("  %-14s %s  x missed %v", "Target", marksOf(slowdown.Timeline, targetMark), served.Target)
+		}
+		row("Requests", 1, func(step health.Step) float64 { return float64(step.PerSecond) },
+			func(most float64) string { return fmt.Sprintf("up to %.0f a second", math.Ceil(most)) })
 	}
-	for _, symptom := range health.Symptoms() {
+	row("p99 CPU wait", 1000, func(step health.Step) float64 { return float64(step.WaitP99) },
+		func(most float64) string { return "up to " + health.Microseconds(most).String() })
+	titles := map[harm.Symptom]string{
+		harm.CPUWait: "CPU wait", harm.Throttling: "Throttled", harm.MemoryStall: "Memory stall",
+		harm.DiskStall: "Disk stall", harm.NetworkDelay: "Network delay", harm.TargetMissed: "Over target",
+		harm.SlowRequests: "Slow seconds",
+	}
+	for _, symptom := range harm.Symptoms() {
 		level := func(step health.Step) float64 { return float64(step.Levels[symptom]) }
 		row(titles[symptom], 10, level, func(most float64) string {
 			usual := slowdown.Usual[symptom]
-			return "up to " + symptom.Format(health.Level(most)) + ", usually " + symptom.Format(usual)
+			return "up to " + symptom.Format(harm.Level(most)) + ", usually " + symptom.Format(usual)
 		})
 	}
 	cpu := func(most float64) string { return "up to " + api.Millicores(most).String() }
@@ -84,22 +97,36 @@ func drawTimeline(s *screen, slowdown *explain.Slowdown) {
 		func(most float64) string { return fmt.Sprintf("up to %.0fMi", most) })
 	row("Batch CPU", 1000, func(step health.Step) float64 { return float64(step.BatchCPU) }, cpu)
 
-	marks := make([]rune, len(slowdown.Timeline))
-	for i, step := range slowdown.Timeline {
-		switch {
-		case step.BadSeconds > 0:
-			marks[i] = '!'
-		case step.Limited:
-			marks[i] = '-'
-		default:
-			marks[i] = ' '
-		}
-	}
-	if slices.Contains(marks, '!') {
-		s.line("  %-14s %s  ! it suffered, - batch work was limited for it", "", string(marks))
+	if marks := marksOf(slowdown.Timeline, harmMark); strings.Contains(marks, "!") {
+		s.line("  %-14s %s  ! it suffered, - batch work was limited for it", "", marks)
 	}
 	first, last := explain.Clock(slowdown.From), explain.Clock(slowdown.To)
 	s.line("  %-14s %s%*s", "", first, max(len(slowdown.Timeline)-len(first), len(last)+1), last)
+}
+
+func marksOf(timeline []health.Step, mark func(health.Step) rune) string {
+	marks := make([]rune, len(timeline))
+	for i, step := range timeline {
+		marks[i] = mark(step)
+	}
+	return string(marks)
+}
+
+func harmMark(step health.Step) rune {
+	switch {
+	case step.BadSeconds > 0:
+		return '!'
+	case step.Limited:
+		return '-'
+	}
+	return ' '
+}
+
+func targetMark(step health.Step) rune {
+	if step.MissedTarget {
+		return 'x'
+	}
+	return barOf(step, 0)
 }
 
 // barOf is a space where there is no history, and a dot for zero.

@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"github.com/spf13/cobra"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/resource"
 	"k8s.io/utils/ptr"
 
@@ -22,6 +23,7 @@ import (
 	"github.com/headroom-dev/headroom/cli/remote"
 	"github.com/headroom-dev/headroom/cli/savings"
 	"github.com/headroom-dev/headroom/internal/decisions"
+	"github.com/headroom-dev/headroom/internal/plaintext"
 	"github.com/headroom-dev/headroom/internal/workload"
 )
 
@@ -41,8 +43,12 @@ type page struct {
 	Window   string
 	Warnings []string
 	// Savings and Health are nil if they are unknown.
-	Savings *savings.Estimate
-	Health  *pageHealth
+	Savings   *savings.Estimate
+	Health    *pageHealth
+	Services  []pageService
+	Incidents []pageIncident
+	// Namespace is set on the page of a namespace's owner, which has only the two above.
+	Namespace string
 
 	Total           int
 	Nodes, Detailed []pageNode
@@ -83,10 +89,12 @@ func reportCommand(k *kube) *cobra.Command {
 			return err
 		}
 		nodes, err := c.Nodes(cmd.Context(), *selector, names...)
-		if err != nil {
-			return err
+		var p *page
+		if apierrors.IsForbidden(err) && len(names) == 0 && *selector == "" {
+			p, err = gatherForOwner(cmd.Context(), c, k.namespace())
+		} else if err == nil {
+			p, err = gather(cmd.Context(), c, nodes, span, options)
 		}
-		p, err := gather(cmd.Context(), c, nodes, span, options)
 		if err != nil {
 			return err
 		}
@@ -149,6 +157,8 @@ func newPage(fleet savings.Fleet, topologies []api.NodeTopology, span time.Durat
 		Window:    strings.NewReplacer("h0m0s", "h", "m0s", "m").Replace(span.String()),
 		Total:     len(fleet.Nodes),
 		Health:    healthOf(fleet.Histories, now.UTC()),
+		Services:  servicesOf(fleet.Histories),
+		Incidents: incidentsOf(fleet.Histories),
 		Histogram: make([]int32, 10),
 	}
 	for _, n := range fleet.Nodes {
@@ -210,7 +220,7 @@ func (p *page) add(n pageNode) {
 	}
 }
 
-// render writes the page as HTML. It leaves all escaping to html/template.
+// render writes the page as HTML. html/template escapes markup, but lets invisible characters through.
 func (p *page) render(into *bytes.Buffer) error {
 	t, err := template.New("report").Funcs(template.FuncMap{
 		"cpu": millicores, "memory": mebibytes, "both": cpuAndMemory, "percent": percentOf, "bars": pageBars,
@@ -221,11 +231,17 @@ func (p *page) render(into *bytes.Buffer) error {
 			return api.Percent(100 * part.CPU / max(1, whole.CPU))
 		},
 		"cpus":   func(a workload.Amount) string { return rough(float64(a.CPU)/1000) + " CPUs" },
+		"rough":  rough,
 		"minute": func(t time.Time) string { return t.UTC().Format("Jan 2 15:04") },
 		"time":   func(t time.Time) string { return t.UTC().Format(time.DateTime) },
 	}).Parse(reportTemplate)
 	if err != nil {
 		return err
 	}
-	return t.Execute(into, p)
+	var html strings.Builder
+	err = t.Execute(&html, p)
+	for line := range strings.Lines(html.String()) {
+		into.WriteString(plaintext.Line(strings.TrimSuffix(line, "\n")) + "\n")
+	}
+	return err
 }

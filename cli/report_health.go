@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/headroom-dev/headroom/metrics/harm"
 	"github.com/headroom-dev/headroom/metrics/health"
 )
 
@@ -20,9 +21,8 @@ type pageHealth struct {
 	// BatchHours is the CPU time that batch work has had.
 	BatchHours string
 	// HurtPods counts the pods with an incident that is blamed on batch work.
-	HurtPods  int
-	Charts    []chart
-	Incidents []pageIncident
+	HurtPods int
+	Charts   []chart
 }
 
 type pageIncident struct {
@@ -50,7 +50,7 @@ func healthOf(histories map[string]health.Summary, now time.Time) *pageHealth {
 				continue
 			}
 			for cause, seconds := range hour.BadSeconds {
-				series := map[health.Cause]*chartSeries{health.Batch: &byBatch, health.OwnLimit: &byLimit}[cause]
+				series := map[harm.Cause]*chartSeries{harm.Batch: &byBatch, harm.OwnLimit: &byLimit}[cause]
 				if series == nil {
 					series = &byOthers
 				}
@@ -60,12 +60,11 @@ func healthOf(histories map[string]health.Summary, now time.Time) *pageHealth {
 			batch.values[i] += float64(hour.BatchCPU) / 1000
 			lendable.values[i] += float64(hour.Lendable) / 1000
 			serviceSeconds += float64(hour.ServiceSeconds)
-			hurtSeconds += float64(hour.BadSeconds[health.Batch])
+			hurtSeconds += float64(hour.BadSeconds[harm.Batch])
 			batchHours += float64(hour.BatchCPU) / 1000 * float64(hour.Seconds) / time.Hour.Seconds()
 		}
 		for _, incident := range histories[node].Incidents {
-			h.Incidents = append(h.Incidents, pageIncident{incident, node})
-			if incident.Causes[health.Batch] > 0 {
+			if incident.Causes[harm.Batch] > 0 {
 				hurtPods[incident.Pod.PodName()] = true
 			}
 		}
@@ -77,11 +76,19 @@ func healthOf(histories map[string]health.Summary, now time.Time) *pageHealth {
 	h.Undisturbed = fmt.Sprintf("%.5g%%", float64(int(1e5*(1-hurtSeconds/serviceSeconds)))/1000)
 	h.BatchHours = rough(batchHours)
 	h.HurtPods = len(hurtPods)
-	slices.SortStableFunc(h.Incidents, func(a, b pageIncident) int { return health.WorstFirst(a.Incident, b.Incident) })
-	h.Incidents = h.Incidents[:min(len(h.Incidents), reportIncidents)]
 	h.Charts = []chart{
 		newChart("When services suffered, and from what", "pod-minutes an hour", start, 1, byBatch, byLimit, byOthers),
 		newChart("CPU in use", "CPUs", start, 1, services, batch, lendable),
 	}
 	return h
+}
+
+func incidentsOf(histories map[string]health.Summary) (all []pageIncident) {
+	for _, node := range slices.Sorted(maps.Keys(histories)) {
+		for _, incident := range histories[node].Incidents {
+			all = append(all, pageIncident{incident, node})
+		}
+	}
+	slices.SortStableFunc(all, func(a, b pageIncident) int { return health.WorstFirst(a.Incident, b.Incident) })
+	return all[:min(len(all), reportIncidents)]
 }

@@ -2,6 +2,7 @@ package cli
 
 import (
 	"bytes"
+	"errors"
 	"fmt"
 	"math"
 	"os"
@@ -16,6 +17,7 @@ import (
 	"github.com/headroom-dev/headroom/cli/remote"
 	"github.com/headroom-dev/headroom/cli/savings"
 	"github.com/headroom-dev/headroom/internal/workload"
+	"github.com/headroom-dev/headroom/metrics/harm"
 	"github.com/headroom-dev/headroom/metrics/health"
 )
 
@@ -114,13 +116,13 @@ func addHistories(fleet savings.Fleet, now time.Time) {
 				Start:   now.Truncate(time.Hour).Add(time.Duration(-hour) * time.Hour),
 				Seconds: 3600, ServiceSeconds: 36000,
 				CPU: api.Millicores(8000 + 2000*math.Sin(float64(hour)/4)), BatchCPU: 3000, Lendable: 7000,
-				BadSeconds: map[health.Cause]int{health.Batch: hour % 7 / 5, health.OwnLimit: hour % 3},
+				BadSeconds: map[harm.Cause]int{harm.Batch: hour % 7 / 5, harm.OwnLimit: hour % 3},
 			})
 		}
 		summary.Incidents = []health.Incident{{
-			Pod: workload.Owner{Namespace: "shop", Name: fmt.Sprint("web-", i)}, Symptom: health.CPUWait, Start: now,
-			Seconds: i % 90, Level: 30, Usual: 1, Cause: health.Batch,
-			Causes:   map[health.Cause]int{health.Batch: i % 90},
+			Pod: workload.Owner{Namespace: "shop", Name: fmt.Sprint("web-", i)}, Symptom: harm.CPUWait, Start: now,
+			Seconds: i % 90, Level: 30, Usual: 1, Cause: harm.Batch,
+			Causes:   map[harm.Cause]int{harm.Batch: i % 90},
 			Suspects: []health.Suspect{{Pod: workload.Owner{Namespace: "ci", Name: "<script>"}, Share: 90}},
 		}}
 		fleet.Histories[n.Name] = summary
@@ -156,5 +158,21 @@ func TestTheReportOfALargeFleet(t *testing.T) {
 		if !found {
 			t.Fatalf("the page lacks %q at its place", want)
 		}
+	}
+}
+
+func TestTheReportHasNoInvisibleCharacters(t *testing.T) {
+	fleet := evenFleet(t, 1, "")
+	addHistories(fleet, time.Now())
+	summary := fleet.Histories[fleet.Nodes[0].Name]
+	summary.Workloads = []health.WorkloadUse{{Namespace: "ci", Name: "Job/a\x1b[2Jb\u202ec", Minutes: 1}}
+	fleet.Histories[fleet.Nodes[0].Name] = summary
+	p := newPage(fleet, nil, 24*time.Hour, time.Now())
+	var html bytes.Buffer
+	if err := errors.Join(p.addSavings(fleet, savings.Options{}), p.render(&html)); err != nil {
+		t.Fatal(err)
+	}
+	if strings.ContainsAny(html.String(), "\x1b\u202e") || !strings.Contains(html.String(), `a\x1b[2Jb\u202ec`) {
+		t.Error("the name is not escaped")
 	}
 }

@@ -2,18 +2,23 @@ package cli
 
 import (
 	"cmp"
+	"context"
 	"fmt"
 	"maps"
 	"slices"
 
 	"github.com/spf13/cobra"
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/headroom-dev/headroom/api"
 	"github.com/headroom-dev/headroom/cli/remote"
+	"github.com/headroom-dev/headroom/internal/plaintext"
 	"github.com/headroom-dev/headroom/internal/workload"
+	"github.com/headroom-dev/headroom/metrics/health"
 )
 
 type podUse struct {
@@ -37,7 +42,7 @@ func (u podUse) size(sortBy string) (sum float64) {
 func topPodsCommand(k *kube) *cobra.Command {
 	cmd := &cobra.Command{
 		Use: "pods [POD...]", Aliases: []string{"pod", "po"}, ValidArgsFunction: k.names("pods"),
-		Short: "Show pods' class, use, throttling and waiting",
+		Short: "Show pods' class, use, throttling, waiting and latency",
 	}
 	selector := selectorFlag(cmd, "pods")
 	output := formatFlag(cmd, "wide")
@@ -71,20 +76,20 @@ func podUses(cmd *cobra.Command, c *remote.Cluster, namespace, selector string, 
 	if err != nil {
 		return nil, err
 	}
-	reports, err := c.Metrics(cmd.Context(), "")
+	if len(names) > 0 {
+		pods.Items = slices.DeleteFunc(pods.Items, func(p corev1.Pod) bool { return !slices.Contains(names, p.Name) })
+	}
+	uses, err := reportedUses(cmd.Context(), c)
+	if apierrors.IsForbidden(err) && namespace != "" {
+		uses, err = ownersUses(cmd, c, pods.Items)
+	}
 	if err != nil {
 		return nil, err
-	}
-	uses := map[types.UID]api.PodUse{}
-	for i := range reports {
-		if status := &reports[i].Status; !(remote.Node{Report: status}).Stale() {
-			maps.Copy(uses, status.Pods)
-		}
 	}
 	all := []podUse{}
 	for i := range pods.Items {
 		pod := &pods.Items[i]
-		if use, found := uses[pod.UID]; found && (len(names) == 0 || slices.Contains(names, pod.Name)) {
+		if use, found := uses[pod.UID]; found {
 			parsed := new(workload.Pod)
 			parsed.ReadResources(pod)
 			use.Namespace = pod.Namespace
@@ -103,6 +108,31 @@ func podUses(cmd *cobra.Command, c *remote.Cluster, namespace, selector string, 
 		cmd.PrintErrf("No running pods are reported in %s.\n", cmp.Or(namespace, "any namespace"))
 	}
 	return all, nil
+}
+
+func reportedUses(ctx context.Context, c *remote.Cluster) (map[types.UID]api.PodUse, error) {
+	reports, err := c.Metrics(ctx, "")
+	uses := map[types.UID]api.PodUse{}
+	for i := range reports {
+		if status := &reports[i].Status; !(remote.Node{Report: status}).Stale() {
+			maps.Copy(uses, status.Pods)
+		}
+	}
+	return uses, err
+}
+
+// ownersUses is for a caller who may not read the NodeMetrics, which have every namespace's pods.
+func ownersUses(cmd *cobra.Command, c *remote.Cluster, pods []corev1.Pod) (map[types.UID]api.PodUse, error) {
+	uses := map[types.UID]api.PodUse{}
+	for _, reply := range c.AskAsOwner(cmd.Context(), pods, 0) {
+		if apierrors.IsForbidden(reply.Err) {
+			return nil, reply.Err
+		} else if reply.Err != nil {
+			cmd.PrintErrf("The pods on %s are left out: %s\n", reply.Node, plaintext.Line(reply.Err.Error()))
+		}
+		maps.Copy(uses, reply.Answer.Pods)
+	}
+	return uses, nil
 }
 
 func drawPods(s *screen, all []podUse, namespaces, wide bool) {
@@ -130,6 +160,11 @@ func drawPods(s *screen, all []podUse, namespaces, wide bool) {
 	for _, u := range all {
 		priorities = append(priorities, priorityCells(u.Realtime))
 	}
+	anyRequests := slices.ContainsFunc(all, func(u podUse) bool { return u.Requests != nil })
+	requests := [][]string{{"REQUESTS/S", "P99"}}
+	for _, u := range all {
+		requests = append(requests, requestCells(u.Requests))
+	}
 	for i := range rows {
 		if !wide {
 			rows[i] = rows[i][:8]
@@ -137,11 +172,34 @@ func drawPods(s *screen, all []podUse, namespaces, wide bool) {
 		if anyRealtime {
 			rows[i] = append(rows[i], priorities[i]...)
 		}
+		if anyRequests {
+			rows[i] = append(rows[i], requests[i]...)
+		}
 		if !namespaces {
 			rows[i] = rows[i][1:]
 		}
 	}
 	s.table(rows)
+	for _, u := range all {
+		if u.Requests != nil && u.Requests.Reason != "" {
+			s.line("? %s: %s", u.Name, u.Requests.Reason)
+		}
+	}
+}
+
+func requestCells(use *api.RequestUse) []string {
+	cells := []string{"-", "-"}
+	switch {
+	case use == nil:
+	case use.Reason != "":
+		cells = []string{"?", "?"}
+	case use.PerSecond != nil:
+		cells[0] = fmt.Sprint(*use.PerSecond)
+	}
+	if use != nil && use.P99Microseconds != nil {
+		cells[1] = health.Microseconds(*use.P99Microseconds).String()
+	}
+	return cells
 }
 
 func priorityCells(use *api.RealtimeUse) []string {

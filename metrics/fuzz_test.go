@@ -39,7 +39,6 @@ func FuzzKernelFiles(f *testing.F) {
 		}
 		h.set("/kubepods/podb", counters{cpu: 100, periods: 1, memory: 10})
 		h.set("/kubepods/podb/c", counters{cpu: 100})
-		h.thread(7, 1, 1, 0)
 		var files []string
 		_ = filepath.WalkDir(h.Root, func(path string, entry fs.DirEntry, err error) error {
 			if err == nil && !entry.IsDir() {

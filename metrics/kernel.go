@@ -15,10 +15,10 @@ type Kernel struct {
 	CgroupFiles sets.Set[string]
 	// PSI is whether pods have pressure files that can be read.
 	PSI bool
-	// SchedStats is whether the kernel counts each thread's waits and wake-ups.
-	SchedStats bool
-	Threads    threads.Support
-	Realtime   realtime.Support
+	// RunQueue is whether the BPF programs time pods' waits.
+	RunQueue bool
+	Threads  threads.Support
+	Realtime realtime.Support
 	// CountsIO is whether cgroups' disk traffic is counted. On v1, recent kernels start that for a disk only once some
 	// cgroup has had a limit on it.
 	CountsIO bool
@@ -37,10 +37,10 @@ func (k Kernel) HasBurst() bool { return k.CgroupFiles.HasAny("cpu.cfs_burst_us"
 // WaitSource names the kernel interface that measures how long pods wait for a CPU, or returns "" if there is none.
 func (k Kernel) WaitSource() string {
 	switch {
+	case k.RunQueue:
+		return "the run queues"
 	case k.PSI:
 		return "PSI"
-	case k.SchedStats:
-		return "scheduler statistics"
 	}
 	return ""
 }
@@ -51,7 +51,6 @@ func (s *Sampler) probeKernel() Kernel {
 		MissingNetworkModules: s.missingModules,
 		CgroupFiles:           s.layout.Files(),
 		PSI:                   s.psi,
-		SchedStats:            hasSchedstat(s.host.Proc),
 		Threads:               threads.Probe(s.layout),
 		Realtime:              s.realtime.Support(),
 		ResctrlUnavailable:    resctrl.UnavailableReason(resctrl.Dir(s.host.Sys)),

@@ -10,10 +10,8 @@ import (
 )
 
 const (
-	// activeCPU is the use below which a pod is not worth reading thread by thread.
+	// activeCPU is the use below which a pod is not worth a fast tick.
 	activeCPU api.Millicores = 10
-	// starvedCPU is less than a busy pod with the lowest weight gets on a full node.
-	starvedCPU api.Millicores = 0.5
 	// A pod that uses less than idleCPU can neither hit a quota nor allocate much memory. The files that
 	// would show that are most of the cost of sampling it, so they are read only every idleInterval.
 	idleCPU      api.Millicores = 1
@@ -39,7 +37,8 @@ type podSampler struct {
 	cpu, cpuStall tickCounter
 	memoryStall   counter
 	throttle      throttle
-	threads       threadSampler
+	runQueue      podRunQueue
+	ports         podPorts
 	containers    []*containerSampler
 	io            podIO
 	network       podNetwork
@@ -54,9 +53,12 @@ func (p *podSampler) read(now time.Time, full bool) error {
 	if err != nil {
 		p.sample.Reading = Reading{}
 		p.sample.CPUTotal = CPUTotal{}
+		p.sample.RunQueue = RunQueue{}
 		p.sample.Running = nil
 		p.sample.DiskTraffic = nil
 		p.containersStale = true
+		// A cgroup that is made anew has another ID.
+		p.forgetInPrograms()
 		if sysfile.Gone(err) {
 			return nil
 		}
@@ -128,13 +130,7 @@ func (p *podSampler) lookForSandbox() (completed bool) {
 func (p *PodSample) Idle() bool { return p.CPU.OK && p.CPU.Value < idleCPU }
 
 func (p *podSampler) readWaits(now time.Time, full bool) {
-	var total Maybe[time.Duration]
-	if full && p.wantsThreads() {
-		p.threads.scan(p.sampler, p.sampler.layout.Threads(p.sample.Cgroup), now)
-	} else if full {
-		p.threads.close()
-	}
-	total, p.sample.Recent.Wakeups = p.threads.poll(p.sampler, p.sample.CPU.Value)
+	total := p.readRunQueue(now, full)
 	if p.sampler.psi {
 		total = maybe(p.group.CPUStall())
 		if full {
@@ -146,16 +142,6 @@ func (p *podSampler) readWaits(now time.Time, full bool) {
 	if full {
 		p.sample.CPUPressure = second.percent()
 	}
-}
-
-// wantsThreads reports whether the pod is worth reading thread by thread.
-func (p *podSampler) wantsThreads() bool {
-	if p.sampler.psi {
-		// PSI gives the time spent waiting, but not the number of wake-ups.
-		return p.watched && !p.sample.Batch() && p.sampler.batchBusy
-	}
-	// Keep reading a watched pod even if it uses little CPU: it may be starved.
-	return p.sample.CPU.Value >= activeCPU || p.watched && (!p.sample.Batch() || p.sample.CPU.Value >= starvedCPU)
 }
 
 // readThrottling takes the worst of the pod and its containers. Whichever quota
@@ -187,8 +173,13 @@ func (p *podSampler) readThrottling(now time.Time, full bool) {
 
 func (p *podSampler) close() {
 	p.group.Close()
-	p.threads.close()
+	p.forgetInPrograms()
 	for _, c := range p.containers {
 		c.close()
 	}
+}
+
+func (p *podSampler) forgetInPrograms() {
+	p.sampler.runQueue.forget(p.sample.Cgroup)
+	p.sampler.requests.forget(p.sample.Cgroup)
 }

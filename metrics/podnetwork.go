@@ -82,6 +82,10 @@ func (p *podSampler) findNamespace(now time.Time) bool {
 		n.lookedAt = now
 		return false
 	}
+	// The runtime puts the sandbox's process into its cgroup before that leaves the node's namespace.
+	if n.namespace.IsNodes && !p.sample.HostNetwork {
+		return false
+	}
 	p.sample.Network = PodNetwork{Found: true, OnHost: n.namespace.IsNodes}
 	return true
 }

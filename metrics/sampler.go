@@ -28,6 +28,8 @@ type Host struct {
 	Proc, Sys, KubeletDir string
 	// Network is nil, except where a test stands in for the kernel.
 	Network traffic.Kernel
+	// Programs is for such a test too.
+	Programs Programs
 }
 
 // Sampler makes snapshots. It keeps its files open, and is not safe for concurrent use.
@@ -36,13 +38,11 @@ type Sampler struct {
 	proc   procfs.FS
 	layout cgroup.Layout
 	buf    []byte
-	// psi is whether pods have pressure files. Without them, per-thread schedstat is used instead.
-	psi bool
-	// batchBusy is Snapshot.BatchBusy as of the last full tick.
-	batchBusy   bool
+	// psi is whether pods have pressure files. Without them, the sum of their waits is used instead.
+	psi         bool
 	watchProbes bool
 	mayPing     bool
-	// batchUsesDisks is as of the last full tick too.
+	// batchUsesDisks is as of the last full tick.
 	batchUsesDisks bool
 	// countsIO is Kernel.CountsIO.
 	countsIO bool
@@ -54,6 +54,10 @@ type Sampler struct {
 	knewCPUManager bool
 
 	realtime realtime.Probe
+	runQueue program[RunQueueProgram]
+	requests program[RequestsProgram]
+	// fullAt is the time of the last full tick.
+	fullAt time.Time
 
 	node    nodeSampler
 	io      *ioSampler
@@ -86,6 +90,9 @@ func NewSampler(host Host, layout cgroup.Layout) (*Sampler, error) {
 	s.disks.sys = host.Sys
 	s.network = traffic.OrLinux(host.Network)
 	s.hasNamespaces = layout.IsReal() || host.Network != nil
+	if layout.IsReal() {
+		s.host.Programs = kernelPrograms()
+	}
 	s.realtime = realtime.NewProbe(layout, host.Proc)
 	s.missingModules = traffic.MissingModules(host.Proc)
 	pods := layout.Open(layout.Pods, &s.buf)
@@ -95,8 +102,9 @@ func NewSampler(host Host, layout cgroup.Layout) (*Sampler, error) {
 	return s, nil
 }
 
-// Close releases the open files.
+// Close releases the open files, and ends the BPF programs.
 func (s *Sampler) Close() {
+	s.Configure(api.Settings{})
 	s.network.Exchange(nil)
 	s.node.root.Close()
 	s.node.meminfo.Close()
@@ -146,11 +154,11 @@ func (s *Sampler) Sample(now time.Time, pods []*workload.Pod, allocatable worklo
 	if full {
 		s.forgetEnded(now)
 		s.readSharedIO(&snap)
-		watched := chooseWatched(slices.Clone(s.inOrder))
-		s.batchBusy = snap.BatchBusy()
-		if snap.Topology.SMT() && s.batchBusy {
-			snap.ProtectedLoad = s.locate(watched)
-		}
+		chooseWatched(slices.Clone(s.inOrder))
+		s.readProtectedLoad(&snap)
+		s.readRequests(&snap)
+		s.describePrograms(&snap)
+		s.fullAt = now
 	}
 	s.last = snap
 	return &snap
@@ -203,14 +211,22 @@ func (s *Sampler) forgetEnded(now time.Time) {
 	}
 }
 
-// chooseWatched marks the pods for the next second's fast ticks, and returns
-// the protected ones. Waiting counts as busy: a starved pod uses little.
-func chooseWatched(samplers []*podSampler) (protected []*podSampler) {
+// chooseWatched marks the pods for the next second's fast ticks: those with a class first, and then the busiest.
+// Waiting counts as busy, since a starved pod uses little.
+func chooseWatched(samplers []*podSampler) {
 	busy := func(p *podSampler) float64 {
 		return float64(p.sample.CPU.Value) + 10*float64(p.sample.CPUPressure.Value)
 	}
-	slices.SortFunc(samplers, func(a, b *podSampler) int { return cmp.Compare(busy(b), busy(a)) })
-	batch := 0
+	unmarked := func(p *podSampler) int {
+		if p.sample.Class == api.ClassNone {
+			return 1
+		}
+		return 0
+	}
+	slices.SortFunc(samplers, func(a, b *podSampler) int {
+		return cmp.Or(unmarked(a)-unmarked(b), cmp.Compare(busy(b), busy(a)))
+	})
+	var batch, protected int
 	for _, p := range samplers {
 		p.watched = false
 		switch {
@@ -218,17 +234,9 @@ func chooseWatched(samplers []*podSampler) (protected []*podSampler) {
 		case p.sample.Batch():
 			batch++
 			p.watched = batch <= watchedBatch
-		case busy(p) >= float64(activeCPU) && len(protected) < watchedProtected:
-			p.watched = true
-			protected = append(protected, p)
+		case busy(p) >= float64(activeCPU):
+			protected++
+			p.watched = protected <= watchedProtected
 		}
 	}
-	return protected
-}
-
-func (s *Sampler) locate(protected []*podSampler) (load []CPULoad) {
-	for _, p := range protected {
-		load = append(load, p.threads.locate(s.proc)...)
-	}
-	return load
 }

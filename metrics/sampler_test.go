@@ -73,12 +73,6 @@ func (h host) set(group string, c counters) {
 	}
 }
 
-func (h host) thread(id, ranMs, waitedMs, cpu int) {
-	h.Write(fmt.Sprintf("proc/%d/schedstat", id), fmt.Sprintf("%d %d 1", ranMs*1e6, waitedMs*1e6))
-	stat := fmt.Sprintf("%d (a b) R %s%d%s", id, strings.Repeat("0 ", 35), cpu, strings.Repeat(" 0", 13))
-	h.Write(fmt.Sprintf("proc/%d/stat", id), stat)
-}
-
 func TestSampleBothVersions(t *testing.T) {
 	for _, version := range []cgroup.Version{cgroup.V1, cgroup.V2} {
 		h := newHost(t, version)
@@ -90,15 +84,14 @@ func TestSampleBothVersions(t *testing.T) {
 			{Key: workload.PodKey{UID: "b", QoS: corev1.PodQOSBestEffort}, Class: api.ClassBatch},
 			{Key: workload.PodKey{UID: "pending", QoS: corev1.PodQOSBestEffort}, Class: api.ClassNone},
 		}
-		h.Write("cgroup/cpu/kubepods/pods/crio-c1/tasks", "7")
-		h.Write("cgroup/kubepods/pods/crio-c1/cgroup.threads", "7")
+		queue := h.addRunQueue()
 		// at counts tenths of a second.
 		sample := func(at int, full bool) *Snapshot {
 			h.set("/", counters{cpu: 150 * at, memory: 900, inactive: 100})
 			h.set("/kubepods/pods", counters{cpu: 40 * at, stall: 25 * at, periods: at, memory: 300, inactive: 50})
 			h.set("/kubepods/pods/crio-c1", counters{periods: at, throttled: at / 5})
 			h.set("/kubepods/besteffort/podb", counters{cpu: 100 * at, memory: 200})
-			h.thread(7, 40*at, 25*at, 1)
+			queue.waited = time.Duration(25*at) * time.Millisecond
 			now := start().Add(time.Duration(at) * 100 * time.Millisecond)
 			return h.sampler.Sample(now, pods, workload.Amount{Memory: 800 << 20}, full)
 		}
@@ -106,7 +99,6 @@ func TestSampleBothVersions(t *testing.T) {
 		if first := sample(0, true); first.Node.CPU.OK || first.Pods[0].CPU.OK {
 			t.Errorf("v%d: one reading gave rates: %+v", version, first)
 		}
-		// Threads are read once the pod is known to be busy, and their rates take two readings.
 		sample(5, true)
 		sample(10, true)
 		s := sample(20, true)
@@ -129,7 +121,6 @@ func TestSampleBothVersions(t *testing.T) {
 
 		fast := sample(21, false)
 		recent := Recent{Span: 100 * time.Millisecond, CPU: 400, Waited: Some(25 * time.Millisecond)}
-		recent.Wakeups = Wakeups{Delay: 25 * time.Millisecond, Late: 25 * time.Millisecond}
 		if fast.Pods[0].Recent != recent || fast.Pods[0].Reading != want ||
 			fast.NodeRecent.CPU != 1500 || fast.Pods[1].Recent.CPU != 1000 {
 			t.Errorf("v%d: a fast pass gave %+v", version, fast)
@@ -166,32 +157,6 @@ func TestBatchContainersComeAndGo(t *testing.T) {
 		if fmt.Sprint(got) != fmt.Sprint(ids) {
 			t.Errorf("pass %d lists %v, not %v", i, got, ids)
 		}
-	}
-}
-
-func TestEveryThreadIsCountedInTurn(t *testing.T) {
-	h := newHost(t, cgroup.V1)
-	ids := make([]int, 3*scanThreads)
-	for i := range ids {
-		ids[i] = i + 1
-		h.thread(ids[i], 0, 0, 0)
-	}
-	var all threadSampler
-	defer all.close()
-	scanAll := func(from int) {
-		for i := range 3 {
-			all.scan(h.sampler, ids, start().Add(time.Duration(from+i)*time.Second))
-		}
-	}
-	scanAll(0)
-	for _, id := range ids {
-		h.thread(id, 0, 10, 0)
-	}
-	scanAll(3)
-	// The pod uses 4 CPUs, so that many threads' waiting makes one unit of pressure.
-	got, _ := all.poll(h.sampler, 4000)
-	if got != Some(time.Duration(len(ids))*10*time.Millisecond/4) || len(all.hot) > hotThreads {
-		t.Errorf("the total is %v, with %d threads open", got, len(all.hot))
 	}
 }
 

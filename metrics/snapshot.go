@@ -61,8 +61,6 @@ type Recent struct {
 	// Waited is the time spent waiting for a CPU, the pod's own throttling included.
 	Waited    Maybe[time.Duration]
 	Throttled bool
-	// Wakeups is read for the busiest protected pods, at least while batch work is busy.
-	Wakeups Wakeups
 }
 
 // PodSample is a pod with its readings.
@@ -72,6 +70,8 @@ type PodSample struct {
 	Reading
 	Recent   Recent
 	CPUTotal CPUTotal
+	// RunQueue is read for protected pods.
+	RunQueue RunQueue
 	// ReadSkipped is set if the pod is idle and this tick did not read its memory or its containers.
 	// Those readings are then a few seconds old.
 	ReadSkipped bool
@@ -149,9 +149,11 @@ type Snapshot struct {
 	Kernel   Kernel
 	// RDT is the last reading of the resctrl groups. The agent adds it, since a worker takes it.
 	RDT *resctrl.Reading
-	// Latencies has the pods whose own histograms are read. The agent adds it too, and it is new on full ticks.
+	// RunQueueDelay and RequestLatency are the states of the BPF programs.
+	RunQueueDelay, RequestLatency api.Feature
+	// Latencies has the pods whose requests are timed. It is new on full ticks.
 	Latencies map[types.UID]Latency
-	// Priorities has the pods that the guard schedules, by cgroup. It is added and renewed in the same way.
+	// Priorities has the pods that the guard schedules, by cgroup. The agent adds it, on full ticks.
 	Priorities map[workload.CgroupPath]plan.PriorityUse
 	// Disks and NICs are the node's own. Their rates cover about a minute.
 	Disks []api.DiskUse
@@ -174,8 +176,7 @@ type Snapshot struct {
 	// Stolen is the share of the node's CPU that a hypervisor withheld. It is read while there are batch pods,
 	// or a pod waits for a CPU.
 	Stolen Maybe[api.Percent]
-	// ProtectedLoad says where the busiest protected threads were last seen. It
-	// is read on full ticks, on SMT machines, while batch work is busy.
+	// ProtectedLoad says where protected pods have run. It is read on full ticks, on SMT machines.
 	ProtectedLoad []CPULoad
 	// CgroupDriverMismatch is set while no running pod has its containers in its cgroup, which
 	// happens when the runtime and the kubelet use different cgroup drivers.

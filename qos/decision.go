@@ -10,6 +10,7 @@ import (
 	"github.com/headroom-dev/headroom/internal/plan"
 	"github.com/headroom-dev/headroom/internal/workload"
 	"github.com/headroom-dev/headroom/metrics"
+	"github.com/headroom-dev/headroom/metrics/harm"
 	"github.com/headroom-dev/headroom/qos/policy"
 )
 
@@ -41,7 +42,8 @@ type Decision struct {
 	Targets map[types.UID]plan.TargetState
 	Trial   plan.TrialProgress
 
-	// Realtime and Gauges are filled in on full ticks.
+	// Harm, Realtime and Gauges are filled in on full ticks.
+	Harm     []harm.Signal
 	Realtime map[types.UID]*api.RealtimeUse
 	Gauges   []GaugeValue
 	// Saved and Peaks are what a restarted agent is to resume from.
@@ -68,7 +70,7 @@ type startHook struct {
 func newDecision(in *policy.Input) *Decision {
 	return &Decision{
 		Plan: plan.Plan{Time: in.Time, KubeletValue: KubeletValues(in.Snapshot)},
-		Pins: in.Pins, Settings: in.Settings, input: in,
+		Harm: in.Harm, Pins: in.Pins, Settings: in.Settings, input: in,
 	}
 }
 
@@ -148,12 +150,13 @@ func (d *Decision) OnContainerStart(pod metrics.PodSample, pins *plan.Pins) plan
 	return plan.Plan{Settings: settings, KubeletValue: kubeletValuesWith(d.input.Snapshot, pod)}
 }
 
-// Limiting names the policies that have settings in the plan.
-func (d *Decision) Limiting() (names []api.FeatureName) {
+// Limits lists the policies that have settings in the plan.
+func (d *Decision) Limits() (limits []plan.Limit) {
 	for i := range d.Plan.Settings {
-		if name := d.Plan.Settings[i].Policy; !slices.Contains(names, name) {
-			names = append(names, name)
+		setting := &d.Plan.Settings[i]
+		if limit := (plan.Limit{Policy: setting.Policy, For: setting.Reason.Pod.PodName()}); !slices.Contains(limits, limit) {
+			limits = append(limits, limit)
 		}
 	}
-	return names
+	return limits
 }

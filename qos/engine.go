@@ -3,9 +3,12 @@ package qos
 import (
 	"time"
 
+	"k8s.io/apimachinery/pkg/types"
+
 	"github.com/headroom-dev/headroom/api"
 	"github.com/headroom-dev/headroom/internal/plan"
 	"github.com/headroom-dev/headroom/metrics"
+	"github.com/headroom-dev/headroom/metrics/harm"
 	"github.com/headroom-dev/headroom/qos/diskqos"
 	"github.com/headroom-dev/headroom/qos/evict"
 	"github.com/headroom-dev/headroom/qos/lend"
@@ -23,6 +26,9 @@ import (
 type Engine struct {
 	policies  []running
 	allocator *pinning.Allocator
+	detector  harm.Detector
+	// targets is as the last full tick left them. It is nil in observe mode, where no try has an effect.
+	targets map[types.UID]plan.TargetState
 	// last is nil until the first tick.
 	last *policy.Input
 	// wouldReclaimAt is when observe mode last recorded a reclaim.
@@ -116,6 +122,7 @@ func (e *Engine) Decide(s *metrics.Snapshot, settings api.Settings) *Decision {
 		d.Targets = e.target.States()
 	}
 	if s.Full {
+		e.targets = d.Targets
 		d.Realtime = e.realtime.Uses()
 	}
 	d.finish()
@@ -131,6 +138,9 @@ func (e *Engine) input(s *metrics.Snapshot, settings api.Settings) *policy.Input
 		in.Pins = e.allocator.OnTick(s, settings)
 	}
 	in.CPU = in.MeasureCPU()
+	if s.Full {
+		in.Harm = e.detector.Step(s, e.targets)
+	}
 	in.PodsChanged = s.Changed || e.last != nil && in.Pins != e.last.Pins
 	in.SettingsChanged = e.last == nil || settings != e.last.Settings
 	return in

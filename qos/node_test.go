@@ -49,7 +49,7 @@ type node struct {
 	batch  api.Millicores
 	second struct {
 		service, batch api.Millicores
-		waits          api.Percent
+		waits, late    api.Percent
 	}
 }
 
@@ -167,8 +167,7 @@ func (n *node) run(d time.Duration) {
 			Waited:    metrics.Some(tick * time.Duration(waits) / 100),
 			Throttled: n.throttled,
 		}
-		late := time.Duration(float64(tick) * float64(n.late()) / 100)
-		service.Recent.Wakeups = metrics.Wakeups{Count: 30, Delay: late + 30*metrics.PromptWakeup, Late: late}
+		n.second.late += n.late()
 		batch.Recent = metrics.Recent{Span: tick, CPU: n.batch}
 		s.NodeRecent = metrics.Recent{Span: tick, CPU: n.service + n.batch}
 		if s.Full {
@@ -181,6 +180,11 @@ func (n *node) run(d time.Duration) {
 			n.second.service = 0
 			n.second.batch = 0
 			n.second.waits = 0
+			service.RunQueue = metrics.RunQueue{
+				Known: true, Waits: metrics.Histogram{{UpTo: time.Millisecond, Count: 300}},
+				Pods: map[workload.CgroupPath]api.Percent{batch.Cgroup: n.second.late / 10},
+			}
+			n.second.late = 0
 		}
 		n.decision = n.engine.Decide(s, n.settings)
 		n.noteLimits()

@@ -158,7 +158,7 @@ func TestARealtimePodThatSpinsKeepsToItsLimit(t *testing.T) {
 
 func TestABatchPodAtItsLimitGetsALongPeriodBesideAService(t *testing.T) {
 	s := newScene(t)
-	s.Kernel.SchedStats = true
+	s.Kernel.RunQueue = true
 	limited := func(name string, limit api.Millicores, timeout time.Duration) *metrics.PodSample {
 		spec := workload.ContainerSpec{Name: "main", Limit: limit, Probes: workload.Probes{Timeout: timeout}}
 		p := s.add(name, api.ClassBatch, corev1.PodQOSBurstable, spec)

@@ -33,7 +33,7 @@ func newTailNode(t *testing.T, cores int) *node {
 	t.Helper()
 	n := newNode(t, cores, 1)
 	n.service = 600
-	n.snapshot.Kernel.SchedStats = true
+	n.snapshot.Kernel.RunQueue = true
 	n.snapshot.Kernel.Threads.Policies = true
 	n.snapshot.Kernel.Threads.TimeSlices = true
 	batch := &n.snapshot.Pods[1]

@@ -98,7 +98,7 @@ func TestATargetIsMetAndBatchWorkGetsItsCPUBack(t *testing.T) {
 func TestBatchWorkIsIdleOnlyWhileATargetLimitsItsCPU(t *testing.T) {
 	s := newShop(t)
 	s.Kernel.CgroupFiles.Insert("cpu.idle")
-	s.Kernel.SchedStats = true
+	s.Kernel.RunQueue = true
 	s.run(60)
 	if len(s.claims(s.writer.Cgroup, plan.KnobIdle)) != 1 {
 		t.Error("batch work is limited, and not idle")

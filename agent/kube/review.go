@@ -11,9 +11,14 @@ import (
 	"github.com/headroom-dev/headroom/api"
 )
 
-// podMetricsRights lists the rights, any one of which lets a caller read the figures of all pods on a node. None
-// names a namespace, so no RoleBinding can grant one.
-func podMetricsRights(node string) []authorizationv1.ResourceAttributes {
+// podMetricsRights lists the rights, any one of which lets a caller read the figures of a namespace's pods on a
+// node. With no namespace they are for all its pods, and no RoleBinding can grant one.
+func podMetricsRights(node, namespace string) []authorizationv1.ResourceAttributes {
+	if namespace != "" {
+		return []authorizationv1.ResourceAttributes{
+			{Namespace: namespace, Verb: "get", Group: api.Group, Resource: "nodemetrics", Subresource: "pods"},
+		}
+	}
 	return []authorizationv1.ResourceAttributes{
 		// The chart's own. The API server has no such subresource, so the token is good for nothing there.
 		{Verb: "get", Group: api.Group, Resource: "nodemetrics", Subresource: "pods", Name: node},
@@ -24,8 +29,9 @@ func podMetricsRights(node string) []authorizationv1.ResourceAttributes {
 	}
 }
 
-// MayReadPodMetrics asks the API server whether a token's holder may read the figures of this node's pods.
-func (c *Client) MayReadPodMetrics(ctx context.Context, token string) (bool, error) {
+// MayReadPodMetrics asks the API server whether a token's holder may read the figures of this node's pods in a
+// namespace, or in all if that is empty.
+func (c *Client) MayReadPodMetrics(ctx context.Context, token, namespace string) (bool, error) {
 	who := &authenticationv1.TokenReview{Spec: authenticationv1.TokenReviewSpec{Token: token}}
 	err := review(ctx, c, "/apis/authentication.k8s.io/v1/tokenreviews", who)
 	if err != nil || !who.Status.Authenticated {
@@ -36,7 +42,7 @@ func (c *Client) MayReadPodMetrics(ctx context.Context, token string) (bool, err
 	for key, values := range user.Extra {
 		extra[key] = authorizationv1.ExtraValue(values)
 	}
-	for _, right := range podMetricsRights(c.node) {
+	for _, right := range podMetricsRights(c.node, namespace) {
 		may := &authorizationv1.SubjectAccessReview{Spec: authorizationv1.SubjectAccessReviewSpec{
 			User: user.Username, UID: user.UID, Groups: user.Groups, Extra: extra, ResourceAttributes: &right,
 		}}

@@ -4,6 +4,7 @@ package latency
 import (
 	"context"
 	"net/http"
+	"reflect"
 	"sync"
 	"time"
 
@@ -19,9 +20,8 @@ const (
 	delay = 800 * time.Millisecond
 	// idleInterval is the time between readings while there is no batch work to steer, or the pod cannot be read.
 	idleInterval = 10 * time.Second
-	// A pod is unreadable after failuresToReport failures in a row, unless it is still within startupTime.
-	failuresToReport = 3
-	startupTime      = 30 * time.Second
+	// Within startupTime, a pod that cannot be read is not reported.
+	startupTime = 30 * time.Second
 	// A pod whose page takes long to read waits pauseFactor times as long, which bounds what it costs both sides.
 	pauseFactor = 10
 )
@@ -32,18 +32,6 @@ type Reader struct {
 
 	mu   sync.Mutex
 	pods map[types.UID]*follower
-}
-
-type follower struct {
-	// dueAt is when the next reading may start, and busy is set during one.
-	dueAt    time.Time
-	busy     bool
-	inTrial  bool
-	failures int
-	totals   metrics.Histogram
-	totalsAt time.Time
-	// unread holds the samples that the loop has not read.
-	unread metrics.Latency
 }
 
 // NewReader returns a Reader that follows no pod. With a nil transport it reaches pods over the network.
@@ -67,7 +55,7 @@ func (r *Reader) Submit(ctx context.Context, pods []*workload.Pod, hasBatchWork 
 			r.pods = map[types.UID]*follower{}
 		}
 		f := before[pod.Owner.UID]
-		if f == nil {
+		if f == nil || !reflect.DeepEqual(f.unread.Target, pod.Overrides.LatencyTarget) {
 			f = new(follower)
 		}
 		f.unread.Target = pod.Overrides.LatencyTarget
@@ -88,8 +76,13 @@ func (r *Reader) Take() map[types.UID]metrics.Latency {
 	}
 	all := make(map[types.UID]metrics.Latency, len(r.pods))
 	for uid, f := range r.pods {
+		if f.unread.Span > 0 {
+			f.unread.Last = f.unread.Histogram
+			f.unread.LastSpan = f.unread.Span
+		}
 		all[uid] = f.unread
-		f.unread = metrics.Latency{Target: f.unread.Target, Problem: f.unread.Problem}
+		f.unread.Histogram = nil
+		f.unread.Span = 0
 	}
 	return all
 }
@@ -100,10 +93,10 @@ func (r *Reader) read(ctx context.Context, pod *workload.Pod, f *follower, hasBa
 	}
 	started := time.Now()
 	target := pod.Overrides.LatencyTarget
-	var totals metrics.Histogram
+	var read totals
 	address, err := pod.Listening.Endpoint(target.Port)
 	if err == nil {
-		totals, err = scrape(ctx, r.client, address, target)
+		read, err = scrape(ctx, r.client, address, target)
 	}
 
 	r.mu.Lock()
@@ -111,11 +104,12 @@ func (r *Reader) read(ctx context.Context, pod *workload.Pod, f *follower, hasBa
 	f.busy = false
 	f.dueAt = started.Add(min(pauseFactor*time.Since(started), idleInterval))
 	if err == nil {
-		f.add(totals, started)
+		f.add(read, started, time.Since(started))
 	} else {
-		f.fail(err, time.Since(pod.Started) < startupTime || pod.Starting || !pod.EndsBy.IsZero())
+		f.fail(err, started, time.Since(pod.Started) < startupTime || pod.Starting || !pod.EndsBy.IsZero())
 	}
-	if !hasBatchWork || f.unread.Problem != "" {
+	isLearning := err == nil && !f.counts.isTrusted()
+	if !hasBatchWork && !isLearning || f.unread.Problem != "" {
 		f.dueAt = started.Add(idleInterval)
 	}
 }
@@ -129,33 +123,4 @@ func (r *Reader) begin(f *follower) bool {
 	}
 	f.busy = true
 	return true
-}
-
-func (f *follower) isDue(at time.Time) bool { return f.inTrial || !at.Before(f.dueAt) }
-
-func (f *follower) add(totals metrics.Histogram, at time.Time) {
-	if added, ok := totals.Since(f.totals); ok {
-		if f.unread.Span == 0 {
-			f.unread.From = f.totalsAt
-		}
-		f.unread.Histogram = f.unread.Histogram.Plus(added)
-		f.unread.Span = at.Sub(f.unread.From)
-	}
-	f.totals = totals
-	f.totalsAt = at
-	f.failures = 0
-	f.unread.Problem = ""
-}
-
-// fail reports nothing for a pod that is starting or ending, but lets it count as having no requests.
-func (f *follower) fail(err error, startsOrEnds bool) {
-	f.failures++
-	switch {
-	case f.failures < failuresToReport:
-	case startsOrEnds:
-		f.unread.Span = time.Second
-	default:
-		f.unread.Problem = err.Error()
-		f.totals = nil
-	}
 }

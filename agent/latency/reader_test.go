@@ -21,7 +21,7 @@ type slowPod time.Duration
 
 func (p slowPod) RoundTrip(*http.Request) (*http.Response, error) {
 	time.Sleep(time.Duration(p))
-	return &http.Response{StatusCode: http.StatusOK, Body: io.NopCloser(strings.NewReader(page))}, nil
+	return &http.Response{StatusCode: http.StatusOK, Body: io.NopCloser(strings.NewReader(example))}, nil
 }
 
 func TestASlowPodIsReadLessOftenExceptInATrial(t *testing.T) {
@@ -33,7 +33,7 @@ func TestASlowPodIsReadLessOftenExceptInATrial(t *testing.T) {
 		synctest.Test(t, func(t *testing.T) {
 			r := &Reader{client: &http.Client{Transport: slowPod(450 * time.Millisecond)}}
 			var last metrics.Latency
-			for range 20 {
+			for range 40 {
 				if unread := r.Take()["web"]; unread.Span > 0 || unread.Problem != "" {
 					last = unread
 				}

@@ -7,6 +7,7 @@ import (
 
 	"github.com/headroom-dev/headroom/agent/kube"
 	"github.com/headroom-dev/headroom/api"
+	"github.com/headroom-dev/headroom/metrics/harm"
 	"github.com/headroom-dev/headroom/metrics/health"
 )
 
@@ -14,7 +15,7 @@ import (
 // blamed, or every throttled pod of the cluster would get some.
 func (r *Recorder) Incident(alarm health.Alarm) {
 	pod := alarm.Pod
-	if alarm.Cause != health.Batch && pod.Class == api.ClassNone && pod.Overrides.LatencyTarget == nil {
+	if alarm.Cause != harm.Batch && pod.Class == api.ClassNone && pod.Overrides.LatencyTarget == nil {
 		return
 	}
 	message := "The pod " + alarm.Symptom.Describe(alarm.Level)

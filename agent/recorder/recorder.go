@@ -63,8 +63,7 @@ func (r *Recorder) handle(ctx context.Context, record plan.Record) {
 	// A rule or an error can quote a pod's annotation.
 	record.Reason.Rule = plaintext.Line(record.Reason.Rule)
 	record.Error = plaintext.Line(record.Error)
-	err := decisions.Append(r.Store.Dir(), record, r.Revision())
-	_ = r.Store.Report(decisions.File, err)
+	r.Store.AppendRecord(decisions.NewEntry(record, r.Revision()))
 
 	view := decisions.ViewOf(record)
 	attrs := []slog.Attr{slog.String("policy", string(record.Policy))}

@@ -96,6 +96,7 @@ func changed(old, r *Report, noise api.Millicores) bool {
 	return old.Decision.Offer.Advertised() != r.Decision.Offer.Advertised() ||
 		!slices.EqualFunc(old.Features, r.Features, sameFeature) ||
 		!slices.EqualFunc(before.Pods, now.Pods, samePod) ||
+		!timesTheSamePods(before, now) ||
 		!before.Topology.CPUs.Equals(now.Topology.CPUs) ||
 		cpu > max(significantChange*now.Topology.Capacity(), noiseFactor*noise) ||
 		float64(memory) > significantChange*float64(now.MemoryCapacity.Value)

@@ -43,7 +43,6 @@ func (r *Report) status(history History, allocatable corev1.ResourceList) api.No
 		Disks:   s.Disks,
 		Network: s.NICs,
 		Classes: map[api.Class]api.Load{},
-		Pods:    map[types.UID]api.PodUse{},
 	}
 	if r.GPUs != nil {
 		status.GPUs = r.GPUs.Use
@@ -69,14 +68,23 @@ func (r *Report) status(history History, allocatable corev1.ResourceList) api.No
 			status.Classes[class] = load
 		}
 	}
-	brief := len(s.Pods) > maxNamedPods
-	for _, pod := range r.PodReadings() {
-		uid := pod.Pod.Owner.UID
-		use := podUse(pod.Pod, pod.Reading, brief)
-		use.Realtime = r.Decision.Realtime[uid]
-		status.Pods[uid] = use
-	}
+	status.Pods = r.PodUses("")
 	return status
+}
+
+// PodUses has the running pods of one namespace, or of all if that is empty.
+func (r *Report) PodUses(namespace string) map[types.UID]api.PodUse {
+	uses := map[types.UID]api.PodUse{}
+	brief := namespace == "" && len(r.Snapshot().Pods) > maxNamedPods
+	for _, pod := range r.PodReadings() {
+		if owner := pod.Pod.Owner; namespace == "" || owner.Namespace == namespace {
+			use := podUse(pod.Pod, pod.Reading, brief)
+			use.Realtime = r.Decision.Realtime[owner.UID]
+			use.Requests = r.requests(owner.UID)
+			uses[owner.UID] = use
+		}
+	}
+	return uses
 }
 
 func podUse(pod *workload.Pod, r metrics.Reading, brief bool) api.PodUse {

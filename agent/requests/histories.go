@@ -28,9 +28,16 @@ const (
 
 // Histories answers HistoryRequests, and deletes those that their makers have left behind.
 type Histories struct {
-	inbox  *inbox[*api.HistoryRequest]
-	source func() health.Source
-	known  map[types.UID]*historyState
+	inbox *inbox[*api.HistoryRequest]
+	from  Sources
+	known map[types.UID]*historyState
+}
+
+// Sources is what the answers come from.
+type Sources struct {
+	History func() health.Source
+	// Pods gives the present use of a namespace's pods.
+	Pods func(namespace string) map[types.UID]api.PodUse
 }
 
 type historyState struct {
@@ -43,10 +50,10 @@ type historyState struct {
 func (s *historyState) expired() bool { return time.Since(s.seenAt) >= keepFor }
 
 // NewHistories watches nothing until Run is called.
-func NewHistories(client *kube.Client, node string, source func() health.Source, log *slog.Logger) *Histories {
+func NewHistories(client *kube.Client, node string, from Sources, log *slog.Logger) *Histories {
 	return &Histories{
-		inbox:  newInbox(client, &api.HistoryRequest{}, "historyrequests", node, trimHistoryRequest, log),
-		source: source,
+		inbox: newInbox(client, &api.HistoryRequest{}, "historyrequests", node, trimHistoryRequest, log),
+		from:  from,
 	}
 }
 
@@ -106,15 +113,33 @@ func (h *Histories) answerAndPause(ctx context.Context, request *api.HistoryRequ
 }
 
 func (h *Histories) answer(request *api.HistoryRequest) api.HistoryRequestStatus {
+	if request.Spec.PodName == "" {
+		return statusOf(h.overview(request.Namespace, request.Spec))
+	}
+	return statusOf(h.reply(request.Namespace, request.Spec))
+}
+
+func (h *Histories) overview(namespace string, spec api.HistoryRequestSpec) (o health.Overview, err error) {
+	o.Pods = h.from.Pods(namespace)
+	if spec.From < spec.To {
+		o.Summary, err = h.from.History().SummaryFor(namespace, time.Now())
+	}
+	return o, err
+}
+
+func (h *Histories) reply(namespace string, spec api.HistoryRequestSpec) (health.Reply, error) {
 	const mostRecords = 100
-	namespace, spec := request.Namespace, request.Spec
 	question := health.Question{
 		Namespace: namespace, Name: spec.PodName, From: time.Unix(spec.From, 0), To: time.Unix(spec.To, 0),
 	}
 	// To is a whole second, all of which counts.
 	question.RecordsUntil = question.To.Add(time.Second)
-	reply, readErr := h.source().Reply(question, mostRecords, time.Now())
-	text, err := json.Marshal(reply.For(namespace))
+	reply, err := h.from.History().Reply(question, mostRecords, time.Now())
+	return reply.For(namespace), err
+}
+
+func statusOf[T health.Reply | health.Overview](answer T, readErr error) api.HistoryRequestStatus {
+	text, err := json.Marshal(answer)
 	if err := errors.Join(readErr, err); err != nil {
 		return api.HistoryRequestStatus{Error: err.Error()}
 	}

@@ -13,6 +13,7 @@ type minutes struct {
 
 	mu      sync.Mutex
 	watcher health.Watcher
+	last    health.Minute
 }
 
 func (m *minutes) add(second health.Second) ([]health.Alarm, []health.Suffering) {
@@ -27,6 +28,7 @@ func (m *minutes) add(second health.Second) ([]health.Alarm, []health.Suffering)
 func (m *minutes) flush() {
 	m.mu.Lock()
 	minute := m.watcher.EndMinute()
+	m.last = minute
 	m.mu.Unlock()
 	if minute.Seconds > 0 {
 		_ = m.store.Report(health.FilePrefix, m.writer.Append(minute))
@@ -37,5 +39,14 @@ func (m *minutes) flush() {
 func (a *Archive) Minutes() health.Source {
 	a.minutes.mu.Lock()
 	defer a.minutes.mu.Unlock()
-	return health.Source{Dir: a.store.dir, Current: a.minutes.watcher.Current()}
+	return health.Source{
+		Dir: a.store.dir, Current: a.minutes.watcher.Current(), Unsaved: a.store.unsavedRecords(), Gap: a.store.gap(),
+	}
+}
+
+// Served has each pod's last whole minute, if it had requests then, and otherwise the minute so far.
+func (a *Archive) Served() map[health.Pod]health.Use {
+	a.minutes.mu.Lock()
+	defer a.minutes.mu.Unlock()
+	return health.LatestServed(a.minutes.watcher.Current(), a.minutes.last)
 }

@@ -39,10 +39,11 @@ const (
 // Store is the state folder. If a file cannot be written, only its content is lost: the agent keeps running,
 // and reports the Storage feature as failing.
 type Store struct {
-	dir  string
-	boot string
-	lock *os.File
-	log  *slog.Logger
+	records records
+	dir     string
+	boot    string
+	lock    *os.File
+	log     *slog.Logger
 
 	mu       sync.Mutex
 	failures map[string]error

@@ -15,8 +15,9 @@ import (
 	"k8s.io/utils/lru"
 )
 
-// Review reports whether the holder of a bearer token may read the figures of the node's pods.
-type Review func(ctx context.Context, token string) (bool, error)
+// Review reports whether the holder of a bearer token may read the figures of a namespace's pods on the node, or
+// of all its pods if the namespace is empty.
+type Review func(ctx context.Context, token, namespace string) (bool, error)
 
 // access is whether a caller gets the series about pods, and if not, why.
 type access string
@@ -52,7 +53,7 @@ type gate struct {
 	review Review
 	log    *slog.Logger
 
-	// verdicts holds a verdict for the hash of each token.
+	// verdicts holds a verdict for the hash of each token and namespace.
 	verdicts *lru.Cache
 	underWay singleflight.Group
 
@@ -81,14 +82,14 @@ func newLimiter(burst int, every time.Duration) flowcontrol.PassiveRateLimiter {
 	return flowcontrol.NewTokenBucketPassiveRateLimiter(float32(1/every.Seconds()), burst)
 }
 
-func (g *gate) check(request *http.Request) access {
+func (g *gate) check(request *http.Request, namespace string) access {
 	scheme, token, _ := strings.Cut(request.Header.Get("Authorization"), " ")
 	token = strings.TrimSpace(token)
 	if !strings.EqualFold(scheme, "Bearer") || token == "" {
 		return anonymous
 	}
 	address, _, _ := net.SplitHostPort(request.RemoteAddr)
-	key := sha256.Sum256([]byte(token))
+	key := sha256.Sum256([]byte(namespace + "/" + token))
 	// The replicas of a Prometheus share a token, and may scrape at the same moment.
 	answer, _, _ := g.underWay.Do(string(key[:]), func() (any, error) {
 		cached, _ := g.verdicts.Get(key)
@@ -100,7 +101,7 @@ func (g *gate) check(request *http.Request) access {
 			return unchecked, nil
 		}
 		// The answer is for other requests too, so it is awaited even if this caller has gone.
-		next := g.ask(context.WithoutCancel(request.Context()), token, last)
+		next := g.ask(context.WithoutCancel(request.Context()), token, namespace, last)
 		g.verdicts.Add(key, next)
 		return next.access, nil
 	})
@@ -118,10 +119,10 @@ func (g *gate) takeReview(address string) bool {
 	return limiter.(flowcontrol.PassiveRateLimiter).TryAccept() && g.reviews.TryAccept()
 }
 
-func (g *gate) ask(ctx context.Context, token string, last verdict) verdict {
+func (g *gate) ask(ctx context.Context, token, namespace string, last verdict) verdict {
 	ctx, cancel := context.WithTimeout(ctx, reviewTimeout)
 	defer cancel()
-	switch allowed, err := g.review(ctx, token); {
+	switch allowed, err := g.review(ctx, token, namespace); {
 	case err != nil:
 		g.log.Warn("cannot check a caller's token, so it gets no series about pods", "error", err)
 		return verdict{access: unchecked, until: time.Now().Add(refusedFor), trusted: last.trusted}

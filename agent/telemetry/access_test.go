@@ -18,6 +18,7 @@ import (
 	"github.com/headroom-dev/headroom/internal/plan"
 	"github.com/headroom-dev/headroom/internal/workload"
 	"github.com/headroom-dev/headroom/metrics"
+	"github.com/headroom-dev/headroom/metrics/health"
 	"github.com/headroom-dev/headroom/qos"
 )
 
@@ -37,23 +38,35 @@ func onPort(t *testing.T, test func(*port)) {
 		snapshot := &metrics.Snapshot{Pods: []metrics.PodSample{pod}}
 		latest := &report.Report{Snapshots: []*metrics.Snapshot{snapshot}, Decision: new(qos.Decision)}
 		p := &port{T: t}
-		p.handler = New(func() *report.Report { return latest }).Handler(p.review, slog.New(slog.DiscardHandler))
+		var minute health.Minute
+		for _, namespace := range []string{"shop", "bank"} {
+			owner := workload.Owner{Namespace: namespace, Name: "pod-of-" + namespace}
+			minute.Introduced = append(minute.Introduced, health.Pod{Owner: owner})
+			minute.Pods = append(minute.Pods, health.Use{Requests: &health.Requests{PerSecond: 5}})
+		}
+		served := func() map[health.Pod]health.Use { return health.LatestServed(minute) }
+		series := New(func() *report.Report { return latest }, served)
+		p.handler = series.Handler(p.review, slog.New(slog.DiscardHandler))
 		test(p)
 	})
 }
 
-func (p *port) review(ctx context.Context, token string) (bool, error) {
+func (p *port) review(ctx context.Context, token, namespace string) (bool, error) {
 	p.reviews.Add(1)
 	if p.away {
 		<-ctx.Done()
 		return false, ctx.Err()
 	}
 	time.Sleep(time.Millisecond)
-	return token == "reader" && !p.revoked, nil
+	return token == "reader" && !p.revoked || token == "owner" && namespace == "shop", nil
 }
 
 func (p *port) scrape(from, authorization string) string {
-	request := httptest.NewRequestWithContext(p.Context(), http.MethodGet, "/metrics", nil)
+	return p.get("/metrics", from, authorization)
+}
+
+func (p *port) get(path, from, authorization string) string {
+	request := httptest.NewRequestWithContext(p.Context(), http.MethodGet, path, nil)
 	request.RemoteAddr = from + ":4000"
 	request.Header.Set("Authorization", authorization)
 	response := httptest.NewRecorder()
@@ -146,5 +159,24 @@ func TestManyTokensReachNeitherTheAPIServerNorPrometheus(t *testing.T) {
 		p.scrape("other", "Bearer other")
 		p.expect("Bearer new", unchecked)
 		p.expect("Bearer reader", granted)
+	})
+}
+
+func TestAnOwnerGetsOnlyItsOwnPodsSeries(t *testing.T) {
+	onPort(t, func(p *port) {
+		for _, c := range []struct{ token, query, want string }{
+			{"owner", "?namespace=shop", "shop"},
+			{"owner", "?namespace=bank", ""},
+			{"owner", "", ""},
+			{"reader", "", "bank shop ledger"},
+			{"", "?namespace=shop", ""},
+		} {
+			text := p.get("/metrics"+c.query, "prometheus", "Bearer "+c.token)
+			for _, name := range []string{"shop", "bank", "ledger"} {
+				if strings.Contains(text, "-of-"+name) != strings.Contains(c.want, name) {
+					t.Errorf("%+v is wrong about %s:\n%s", c, name, text)
+				}
+			}
+		}
 	})
 }

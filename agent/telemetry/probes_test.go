@@ -16,7 +16,7 @@ import (
 func TestProbesFollowTheLoop(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		var latest atomic.Pointer[report.Report]
-		telemetry := New(latest.Load)
+		telemetry := New(latest.Load, nil)
 		expect := func(live, ready int) {
 			t.Helper()
 			for path, want := range map[string]int{"/healthz": live, "/readyz": ready, "/metrics": http.StatusOK} {

@@ -12,6 +12,7 @@ import (
 	"github.com/headroom-dev/headroom/agent/report"
 	"github.com/headroom-dev/headroom/api"
 	"github.com/headroom-dev/headroom/internal/plan"
+	"github.com/headroom-dev/headroom/metrics/harm"
 	"github.com/headroom-dev/headroom/metrics/health"
 )
 
@@ -31,7 +32,7 @@ type Telemetry struct {
 }
 
 // New returns a Telemetry. latest returns the last full tick's report, or nil before the first.
-func New(latest func() *report.Report) *Telemetry {
+func New(latest func() *report.Report, served func() map[health.Pod]health.Use) *Telemetry {
 	t := &Telemetry{
 		latest:    latest,
 		registry:  prometheus.NewRegistry(),
@@ -42,7 +43,7 @@ func New(latest func() *report.Report) *Telemetry {
 		}, []string{"policy", "action"}),
 		incidents: prometheus.NewCounterVec(prometheus.CounterOpts{
 			Name: "headroom_service_incidents_total",
-			Help: "Incidents of protected pods, by what their start was blamed on.",
+			Help: "Incidents of protected pods, by their likely cause.",
 		}, []string{"cause"}),
 		badSeconds: prometheus.NewCounterVec(prometheus.CounterOpts{
 			Name: "headroom_service_bad_seconds_total",
@@ -67,18 +68,19 @@ func New(latest func() *report.Report) *Telemetry {
 			Buckets: []float64{0.0005, 0.001, 0.002, 0.003, 0.004, 0.005, 0.01, 0.02, 0.05, 0.1},
 		}),
 	}
-	t.podSeries.MustRegister(newGauges(latest, declarePods, collectPods))
+	t.podSeries.MustRegister(newGauges(latest, declarePods, collectPods),
+		newGauges(latest, declareRequests, func(_ *report.Report, emit emitter) { collectRequests(served(), emit) }))
 	t.registry.MustRegister(newGauges(latest, declareNode, collectNode),
 		t.decisions, t.dropped, t.published, t.tickDuration, t.nriReplyDuration, t.incidents, t.badSeconds,
 		collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}), collectors.NewGoCollector())
 	// Start these at 0: Prometheus sees no increase in a series whose first sample is already 1.
 	t.decisions.WithLabelValues(string(api.FeatureEviction), string(plan.ActionEvict))
 	t.decisions.WithLabelValues(string(api.FeatureEviction), string(plan.ActionBlocked))
-	for _, cause := range health.Causes() {
+	for _, cause := range harm.Causes() {
 		t.incidents.WithLabelValues(string(cause))
 	}
-	for _, symptom := range health.Symptoms() {
-		t.badSeconds.WithLabelValues(string(symptom), string(health.Batch))
+	for _, symptom := range harm.Symptoms() {
+		t.badSeconds.WithLabelValues(string(symptom), string(harm.Batch))
 	}
 	t.Alive()
 	return t

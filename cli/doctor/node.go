@@ -63,9 +63,17 @@ func (m Machine) Checks() []Check {
 		return []Check{checkOf(api.FeatureMetrics, Failed, err.Error()), m.rivals()}
 	}
 	defer sampler.Close()
+	sampler.Configure(api.DefaultSettings())
 	snapshot := sampler.Sample(time.Now(), nil, workload.Amount{}, true)
 
 	checks := []Check{checkOf(api.FeatureMetrics, OK, layout.String())}
+	for _, program := range []api.Feature{snapshot.RunQueueDelay, snapshot.RequestLatency} {
+		if program.State == api.StateActive {
+			checks = append(checks, checkOf(program.Name, OK, "its BPF programs load"))
+		} else {
+			checks = append(checks, checkOf(program.Name, Limited, program.Reason))
+		}
+	}
 	for _, info := range qos.Policies() {
 		if info.Requires.Check == nil {
 			continue

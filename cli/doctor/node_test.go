@@ -35,19 +35,20 @@ func TestMachineChecks(t *testing.T) {
 	root.Write("kubelet/cpu_manager_state", `{"policyName": "static"}`)
 	root.Write("sys/bus/pci/devices/0000:17:00.0/modalias", "pci:v000010DEd00002330sv000010DEsd000016C1bc03sc02i00")
 	root.Write("proc/7/cmdline", "/koordlet\x00-v")
-	expect("TailLatency limited, CPUPinning limited, Realtime limited, MemoryReclaim limited, DiskLimits limited, " +
+	const programs = "RunQueueDelay limited, RequestLatency limited, "
+	expect(programs + "CPUPinning limited, Realtime limited, MemoryReclaim limited, DiskLimits limited, " +
 		"DiskQoS limited, RDT limited, NRI limited, GPU limited, Rivals failed")
 
 	root.Write("kubelet/cpu_manager_state", `{"policyName": "none"}`)
 	root.Write("proc/7/cmdline", "grep\x00koordlet")
 	for _, name := range []string{
 		"sys/fs/cgroup/kubepods.slice/memory.reclaim", "sys/fs/cgroup/kubepods.slice/io.max", "nri.sock",
-		"proc/self/schedstat", "sys/fs/resctrl/info/x", "usr/lib64/libnvidia-ml.so.550.1",
+		"sys/fs/resctrl/info/x", "usr/lib64/libnvidia-ml.so.550.1",
 	} {
 		root.Write(name, "1")
 	}
-	// That takes real cgroups.
-	expect("Realtime limited")
+	// These take real cgroups.
+	expect(programs + "Realtime limited")
 }
 
 func TestUnusualMachinesAreNamed(t *testing.T) {

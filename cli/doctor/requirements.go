@@ -19,6 +19,11 @@ func requirementOf(feature api.FeatureName) policy.Requirement {
 			Needs: "cgroup v1 or v2, and the kubelet's kubepods cgroup",
 			Fix:   "start the kubelet first; if its pods are elsewhere, set the chart's agent.kubepodsCgroup",
 		}
+	case api.FeatureRunQueueDelay, api.FeatureRequestLatency:
+		return policy.Requirement{
+			Needs: "a kernel with BTF, and the right to load BPF programs; for requests, cgroup v2 or a hybrid",
+			Fix:   "use a kernel with CONFIG_DEBUG_INFO_BTF; on a node, run this command as root",
+		}
 	case api.FeatureNRI:
 		return policy.Requirement{
 			Needs: "NRI in the runtime, for limits from a container's first instruction",

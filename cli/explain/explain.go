@@ -141,6 +141,9 @@ func (e evidence) account(q Question) (Account, error) {
 		if h.Err != nil {
 			a.Gaps = append(a.Gaps, fmt.Sprintf("the records of the node %s: %v", h.Node, h.Err))
 		}
+		if h.Answer.Gap != "" {
+			a.Gaps = append(a.Gaps, fmt.Sprintf("all the records of the node %s: %s", h.Node, h.Answer.Gap))
+		}
 		r := h.Answer.Records
 		if r.Since.After(since) {
 			since = r.Since

@@ -1,6 +1,7 @@
 package explain
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -8,6 +9,7 @@ import (
 	"time"
 
 	"github.com/headroom-dev/headroom/cli/remote"
+	"github.com/headroom-dev/headroom/metrics/harm"
 	"github.com/headroom-dev/headroom/metrics/health"
 )
 
@@ -21,8 +23,10 @@ const (
 // Slowdown says whether the pod was slowed, and by what.
 type Slowdown struct {
 	// Cause is that of the worst incident at the time in question. It is empty if there was none.
-	Cause   health.Cause `json:"cause,omitempty"`
-	Summary string       `json:"summary"`
+	Cause   harm.Cause `json:"cause,omitempty"`
+	Summary string     `json:"summary"`
+	// Latency describes its requests, or says why they are not timed.
+	Latency string `json:"latency,omitempty"`
 	health.Account
 }
 
@@ -71,39 +75,66 @@ func (e evidence) slowdown(q Question) (s *Slowdown, node string) {
 		s.Summary = "Unknown: no node has a history of it for that time. A node keeps one day"
 		return s, ""
 	}
-	incidents := slices.Clone(s.Incidents)
-	when := "from " + Clock(s.From) + " to " + Clock(s.To)
-	if !q.Until.IsZero() && q.Since.IsZero() {
-		when = "at " + Clock(q.Until)
-		incidents = slices.DeleteFunc(incidents, func(in health.Incident) bool {
-			return in.Start.After(q.Until.Add(nearAt)) || in.End.Before(q.Until.Add(-nearAt))
-		})
-		isNear := func(step health.Step) bool { return step.Minutes > 0 && step.Start.Sub(q.Until).Abs() <= nearAt }
-		if !slices.ContainsFunc(s.Timeline, isNear) {
-			s.Summary = "Unknown: its node has no history of it " + when
-			return s, best.Node
-		}
+	s.Latency = describeLatency(s.Served, s.Untimed)
+	if q.Until.IsZero() || !q.Since.IsZero() {
+		s.Cause, s.Summary = sumUp(health.Worst(s.Incidents), "from "+Clock(s.From)+" to "+Clock(s.To))
+	} else {
+		s.answerFor(q.Until.Truncate(time.Minute))
 	}
-	s.Cause, s.Summary = sumUp(incidents, when)
 	return s, best.Node
 }
 
-func sumUp(incidents []health.Incident, when string) (health.Cause, string) {
-	if len(incidents) == 0 {
-		return "", "No: the node saw nothing hold it up " + when
-	}
-	// Any incident that is blamed on batch work answers the question.
-	rank := func(in health.Incident) int {
-		if in.Cause == health.Batch {
-			return in.Seconds + int(health.Span.Seconds())
+// answerFor goes by one minute alone. If that was calm, it points to a bad one nearby.
+func (s *Slowdown) answerFor(minute time.Time) {
+	distance := func(step health.Step) time.Duration { return step.Start.Sub(minute).Abs() }
+	near := slices.DeleteFunc(slices.Clone(s.Timeline), func(step health.Step) bool {
+		return step.Minutes == 0 || distance(step) > nearAt
+	})
+	slices.SortStableFunc(near, func(a, b health.Step) int { return cmp.Compare(distance(a), distance(b)) })
+	s.Summary = "Unknown: its node has no history of it at " + Clock(minute)
+	if len(near) > 0 && distance(near[0]) == 0 {
+		s.Cause, s.Summary = sumUp(near[0].Worst, "at "+Clock(minute))
+		if step := near[0]; step.P99 > 0 {
+			s.Latency = fmt.Sprintf("p99 %v at %s, with %s requests a second. Around then: %s",
+				step.P99, Clock(minute), rate(float64(step.PerSecond)), s.Latency)
 		}
-		return in.Seconds
 	}
-	worst := slices.MaxFunc(incidents, func(a, b health.Incident) int { return rank(a) - rank(b) })
-	if worst.Cause == health.Batch {
-		return worst.Cause, fmt.Sprintf("Yes, by %s: %s", Blamed(worst), Suffered(worst))
+	if i := slices.IndexFunc(near, func(step health.Step) bool { return step.Worst != nil }); i >= 0 && s.Cause == "" {
+		s.Summary += fmt.Sprintf(". At %s it was slowed by %s", Clock(near[i].Start), Blamed(*near[i].Worst))
 	}
-	return worst.Cause, fmt.Sprintf("Yes, but not by batch work. It was %s: %s", Blamed(worst), Suffered(worst))
+}
+
+func sumUp(worst *health.Incident, when string) (harm.Cause, string) {
+	switch {
+	case worst == nil:
+		return "", "No: the node saw nothing hold it up " + when
+	case worst.Cause == harm.Batch:
+		return worst.Cause, fmt.Sprintf("Yes, by %s: %s", Blamed(*worst), Suffered(*worst))
+	}
+	return worst.Cause, fmt.Sprintf("Yes, but not by batch work. It was %s: %s", Blamed(*worst), Suffered(*worst))
+}
+
+func describeLatency(served *health.Served, untimed string) string {
+	if served == nil {
+		return untimed
+	}
+	text := fmt.Sprintf("p99 %v in its median minute and %v in its worst, at %s requests a second",
+		served.P99, served.WorstP99, rate(served.PerSecond))
+	if served.TargetMinutes > 0 {
+		text += fmt.Sprintf("; its target, %v, was met in %v of %d minutes",
+			served.Target, served.Met(), served.TargetMinutes)
+	}
+	if untimed != "" {
+		text += "; of late, " + untimed
+	}
+	return text
+}
+
+func rate(perSecond float64) string {
+	if perSecond < 10 {
+		return fmt.Sprintf("%.2g", perSecond)
+	}
+	return fmt.Sprintf("%.0f", perSecond)
 }
 
 // Clock writes a time as people compare it with their own graphs: in their zone, to the minute.

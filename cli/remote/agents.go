@@ -34,7 +34,7 @@ type Reply[T answer] struct {
 }
 
 type answer interface {
-	decisions.Answer | health.Reply | health.Summary
+	decisions.Answer | health.Reply | health.Summary | health.Overview
 }
 
 // Records is one agent's latest decision records.

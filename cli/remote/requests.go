@@ -8,11 +8,14 @@ import (
 	"slices"
 	"time"
 
+	"golang.org/x/sync/errgroup"
 	authorizationv1 "k8s.io/api/authorization/v1"
+	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/client-go/rest"
 
 	"github.com/headroom-dev/headroom/api"
@@ -45,7 +48,8 @@ func (c *Cluster) requestHistories(ctx context.Context, q health.Question, nodes
 	// A HistoryRequest has no time of its own for the records.
 	tooLate := func(e decisions.Entry) bool { return !q.RecordsUntil.IsZero() && e.Time.After(q.RecordsUntil) }
 	for _, node := range nodes {
-		reply, err := c.requestHistory(ctx, q, node)
+		spec := api.HistoryRequestSpec{PodName: q.Name, NodeName: node, From: q.From.Unix(), To: q.To.Unix()}
+		reply, err := requestAnswer[health.Reply](ctx, c, q.Namespace, spec)
 		if apierrors.IsForbidden(err) {
 			err = fmt.Errorf("you lack the Role headroom-records, and %w", err)
 		}
@@ -56,16 +60,43 @@ func (c *Cluster) requestHistories(ctx context.Context, q health.Question, nodes
 	return all, nil
 }
 
-// requestHistory asks a node's agent about one pod, with no more than rights in the pod's namespace.
-func (c *Cluster) requestHistory(ctx context.Context, q health.Question, node string) (reply health.Reply, err error) {
+// AskAsOwner asks the agents of some pods of one namespace about all of its pods on their nodes. With a span, the
+// answers have a summary of their last day too.
+func (c *Cluster) AskAsOwner(ctx context.Context, pods []corev1.Pod, span time.Duration) []Reply[health.Overview] {
+	nodes := sets.New[string]()
+	for i := range pods {
+		if pods[i].Status.Phase == corev1.PodRunning {
+			nodes.Insert(pods[i].Spec.NodeName)
+		}
+	}
+	all := make([]Reply[health.Overview], len(nodes))
+	var queries errgroup.Group
+	queries.SetLimit(parallel)
+	now := time.Now()
+	for i, node := range sets.List(nodes) {
+		queries.Go(func() error {
+			spec := api.HistoryRequestSpec{NodeName: node, From: now.Add(-span).Unix(), To: now.Unix()}
+			all[i].Node = node
+			all[i].Answer, all[i].Err = requestAnswer[health.Overview](ctx, c, pods[0].Namespace, spec)
+			return nil
+		})
+	}
+	_ = queries.Wait()
+	return all
+}
+
+// requestAnswer asks a node's agent, with no more than rights in one namespace.
+func requestAnswer[T health.Reply | health.Overview](
+	ctx context.Context, c *Cluster, namespace string, spec api.HistoryRequestSpec,
+) (reply T, err error) {
 	request := &api.HistoryRequest{
 		TypeMeta:   metav1.TypeMeta{APIVersion: api.Group + "/" + api.Version, Kind: "HistoryRequest"},
-		ObjectMeta: metav1.ObjectMeta{Namespace: q.Namespace, GenerateName: "explain-"},
-		Spec:       api.HistoryRequestSpec{PodName: q.Name, NodeName: node, From: q.From.Unix(), To: q.To.Unix()},
+		ObjectMeta: metav1.ObjectMeta{Namespace: namespace, GenerateName: "explain-"},
+		Spec:       spec,
 	}
 	err = c.request(ctx, "historyrequests", "headroom-owner", request, func(waited time.Duration) (bool, error) {
 		if request.Status == (api.HistoryRequestStatus{}) {
-			return false, unanswered(node, waited)
+			return false, unanswered(spec.NodeName, waited)
 		}
 		return true, nil
 	})

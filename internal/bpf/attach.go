@@ -1,6 +1,7 @@
 package bpf
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -11,6 +12,9 @@ import (
 	"github.com/cilium/ebpf/link"
 	"golang.org/x/sys/unix"
 )
+
+// ErrNotShared follows the name of a cgroup.
+var ErrNotShared = errors.New("has a BPF program that allows no other beside it")
 
 // attachBesideOthers adds two programs to those that see a cgroup's packets. It returns what it has attached, even
 // with an error.
@@ -53,7 +57,7 @@ func checkShared(dir string, hook ebpf.AttachType) error {
 	case errno != 0:
 		return &os.PathError{Op: "listing the BPF programs of", Path: dir, Err: errno}
 	case query.programs > 0 && query.attachFlags&unix.BPF_F_ALLOW_MULTI == 0:
-		return fmt.Errorf("%s has a BPF program that allows no other beside it", dir)
+		return fmt.Errorf("%s %w", dir, ErrNotShared)
 	}
 	return nil
 }

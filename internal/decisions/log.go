@@ -34,13 +34,18 @@ type Entry struct {
 	Times int `json:"times,omitempty"`
 }
 
-// Append adds a record to the files in a folder.
-func Append(dir string, record plan.Record, config string) error {
-	line, err := json.Marshal(Entry{Version: version, Record: record, Config: config})
+// NewEntry is a record under a configuration's revision.
+func NewEntry(record plan.Record, config string) Entry {
+	return Entry{Version: version, Record: record, Config: config}
+}
+
+// Append adds an entry to the files in a folder.
+func Append(dir string, entry Entry) error {
+	line, err := json.Marshal(entry)
 	if err != nil {
 		return err
 	}
-	if record.Action == plan.ActionEvict {
+	if entry.Action == plan.ActionEvict {
 		err = appendLine(filepath.Join(dir, EvictionsFile), line)
 	}
 	return errors.Join(err, appendLine(filepath.Join(dir, File), line))
@@ -75,9 +80,9 @@ type Answer struct {
 	Rotated bool `json:"rotated,omitempty"`
 }
 
-// Read answers a query from the files in a folder. It skips lines that it cannot parse, such as one that a crash cut
-// short.
-func Read(dir string, q Query) (answer Answer, err error) {
+// Read answers a query from the files in a folder, and the entries that have yet to reach them. It skips lines that it
+// cannot parse, such as one that a crash cut short.
+func Read(dir string, q Query, unsaved ...Entry) (answer Answer, err error) {
 	type kind struct {
 		target target
 		action plan.Action
@@ -123,6 +128,9 @@ func Read(dir string, q Query) (answer Answer, err error) {
 				take(e)
 			}
 		}))
+	}
+	for _, e := range unsaved {
+		take(e)
 	}
 	_, statErr := os.Stat(filepath.Join(dir, File+".1"))
 	answer.Rotated = statErr == nil

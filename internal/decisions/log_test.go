@@ -51,7 +51,7 @@ func TestAnEvictionOutlastsTheOtherRecords(t *testing.T) {
 			Owner:  workload.Owner{Namespace: "ns", Name: pod},
 			Reason: plan.Reason{Rule: rule},
 		}
-		if err := Append(dir, r, "rev"); err != nil {
+		if err := Append(dir, NewEntry(r, "rev")); err != nil {
 			t.Fatal(err)
 		}
 	}
@@ -98,7 +98,7 @@ func TestLinesWithNoRevisionOrNoEndAreRead(t *testing.T) {
 	if got := ask(t, dir, Query{Namespace: "ns", Name: "job", Limit: 9}); got != "since 7: evict@7*0/" {
 		t.Errorf("got %q", got)
 	}
-	if err := Append(dir, plan.Record{Time: time.Unix(9, 0), Action: plan.ActionSet}, "rev"); err != nil {
+	if err := Append(dir, NewEntry(plan.Record{Time: time.Unix(9, 0), Action: plan.ActionSet}, "rev")); err != nil {
 		t.Fatal(err)
 	}
 	if got := ask(t, dir, Query{Limit: 9}); got != "since 7: evict@7*0/ set@9*0/rev" {
@@ -110,7 +110,7 @@ func TestWhatIsInForceOutlastsAnyNumberOfRecords(t *testing.T) {
 	dir := t.TempDir()
 	add := func(action plan.Action, file, value string) {
 		r := plan.Record{Action: action, Owner: workload.Owner{Namespace: "ns", Name: "job"}, File: file, New: value}
-		if err := Append(dir, r, ""); err != nil {
+		if err := Append(dir, NewEntry(r, "")); err != nil {
 			t.Fatal(err)
 		}
 	}

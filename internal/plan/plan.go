@@ -9,6 +9,12 @@ import (
 	"github.com/headroom-dev/headroom/internal/workload"
 )
 
+// Limit says that a policy has settings in a plan. For is the NAMESPACE/NAME of the pod that they are for, if any.
+type Limit struct {
+	Policy api.FeatureName
+	For    string
+}
+
 // Plan is every setting that the policies want. The reconciler releases whatever it leaves out.
 type Plan struct {
 	Time     time.Time

@@ -68,9 +68,9 @@ type Pod struct {
 	Ending Ending
 
 	// Addresses holds the pod's own, and its node's.
-	Addresses []netip.Addr
-	// Listening is filled in for a pod with a latency target.
-	Listening Listening
+	Addresses   []netip.Addr
+	HostNetwork bool
+	Listening   Listening
 
 	Containers []ContainerSpec
 	// Mounts is filled in for a pod with a limits annotation.
@@ -114,6 +114,11 @@ type Mount struct {
 
 // Batch reports whether the pod is batch work. Every other pod is protected.
 func (p *Pod) Batch() bool { return p.Class == api.ClassBatch }
+
+// Marked reports whether the pod is a service that has a class or a latency target.
+func (p *Pod) Marked() bool {
+	return !p.Batch() && (p.Class != api.ClassNone || p.Overrides.LatencyTarget != nil)
+}
 
 // Borrows reports whether the pod requests lent resources.
 func (p *Pod) Borrows() bool { return p.Borrowed != Amount{} }

@@ -40,9 +40,8 @@ func FromPod(p *corev1.Pod) Pod {
 	})
 	pod.Addresses = addresses(p.Status)
 	pod.Workload = NameOf(p)
-	if _, hasTarget := p.Annotations[api.LatencyTargetKey]; hasTarget {
-		pod.Listening = listening(p)
-	}
+	pod.HostNetwork = p.Spec.HostNetwork
+	pod.Listening = listening(p)
 	pod.ReadResources(p)
 	pod.Starting = !pod.HasStartedContainer()
 	if _, limited := p.Annotations[api.LimitsKey]; limited {

@@ -12,6 +12,7 @@ import (
 	"github.com/headroom-dev/headroom/api"
 	"github.com/headroom-dev/headroom/internal/plan"
 	"github.com/headroom-dev/headroom/internal/workload"
+	"github.com/headroom-dev/headroom/metrics/harm"
 )
 
 // mostBlamed bounds the neighbours that a minute keeps for each harm.
@@ -36,6 +37,7 @@ func (w *Watcher) Current() Minute {
 		m.Introduced = append(m.Introduced, Pod{
 			Number: state.number, Owner: pod.Owner, Class: pod.Class, Workload: pod.Workload,
 			Request: workload.Amount{CPU: pod.Request, Memory: pod.MemoryRequest}.Max(pod.Borrowed),
+			Untimed: state.untimed,
 		})
 		m.Pods = append(m.Pods, state.use())
 	}
@@ -55,17 +57,11 @@ func (w *Watcher) EndMinute() Minute {
 }
 
 func (p *podState) startMinute() {
-	p.seconds = 0
-	p.cpu = 0
-	p.memory = 0
-	p.disk = 0
-	p.network = 0
-	for i := range p.symptoms {
-		s := &p.symptoms[i]
-		s.all = Tally{}
+	p.podMinute = podMinute{}
+	for _, e := range p.episodes {
 		// Bad seconds that may yet become an incident are carried over.
-		if s.inIncident(p.seenAt) {
-			s.harm = Harm{}
+		if e.isIncident(p.seenAt) {
+			e.Harm = Harm{Symptom: e.Symptom}
 		}
 	}
 }
@@ -81,28 +77,36 @@ func (p *podState) use() Use {
 	u := Use{
 		Number: p.number, CPU: round(p.cpu / api.Millicores(p.seconds)),
 		MemoryMiB: int64(p.memory+mebibyte-1) / mebibyte,
-		Disk:      rate(p.disk), Network: rate(p.network), Levels: map[Symptom]Level{},
+		Disk:      rate(p.disk), Network: rate(p.network), Levels: map[harm.Symptom]harm.Level{},
 	}
-	for i, symptom := range Symptoms() {
-		s := &p.symptoms[i]
-		if level := s.all.mean(); level >= leastLevel {
+	u.WaitP99 = microseconds(p.waits.Percentile(99))
+	u.Requests = p.requests.requests()
+	for i, symptom := range harm.Symptoms() {
+		// Requests has the minute's own p99.
+		if level := p.levels[i].mean(); level >= leastLevel && symptom != harm.SlowRequests {
 			u.Levels[symptom] = round(10*level) / 10
 		}
-		if s.inIncident(p.seenAt) && s.harm.Bad.Seconds+s.harm.Limited.Seconds > 0 {
-			harm := s.harm
-			harm.Symptom = symptom
-			harm.Causes = maps.Clone(harm.Causes)
-			harm.Blame = highest(harm.Blame)
-			u.Harms = append(u.Harms, harm)
+	}
+	for _, e := range p.episodes {
+		if e.isIncident(p.seenAt) && e.Bad.Seconds+e.Limited.Seconds > 0 {
+			h := e.Harm
+			h.Causes = maps.Clone(h.Causes)
+			h.Blame = highest(h.Blame)
+			u.Harms = append(u.Harms, h)
 		}
 	}
 	return u
 }
 
+func byScore(scores map[Number]float32) []Number {
+	return slices.SortedFunc(maps.Keys(scores), func(a, b Number) int {
+		return cmp.Or(cmp.Compare(scores[b], scores[a]), cmp.Compare(a, b))
+	})
+}
+
 func highest(scores map[Number]float32) map[Number]float32 {
-	byScore := func(a, b Number) int { return cmp.Or(cmp.Compare(scores[b], scores[a]), cmp.Compare(a, b)) }
 	kept := map[Number]float32{}
-	for _, number := range slices.SortedFunc(maps.Keys(scores), byScore)[:min(len(scores), mostBlamed)] {
+	for _, number := range byScore(scores)[:min(len(scores), mostBlamed)] {
 		kept[number] = scores[number]
 	}
 	return kept

@@ -9,6 +9,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/headroom-dev/headroom/internal/decisions"
 	"github.com/headroom-dev/headroom/internal/jsonlines"
 )
 
@@ -104,6 +105,9 @@ func appendTo(path string, line []byte) error {
 type Source struct {
 	Dir     string
 	Current Minute
+	// Unsaved holds the decision records that are not in their files yet. Gap says why anything may be missing.
+	Unsaved []decisions.Entry
+	Gap     string
 }
 
 // each calls do for every minute of the last day, the oldest first, with the pods that its numbers stand for.

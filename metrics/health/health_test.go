@@ -15,6 +15,7 @@ import (
 	"github.com/headroom-dev/headroom/internal/plan"
 	"github.com/headroom-dev/headroom/internal/workload"
 	"github.com/headroom-dev/headroom/metrics"
+	"github.com/headroom-dev/headroom/metrics/harm"
 	"github.com/headroom-dev/headroom/topology"
 )
 
@@ -24,6 +25,7 @@ type node struct {
 	metrics.Snapshot
 	service  *metrics.PodSample
 	limiting []api.FeatureName
+	detector harm.Detector
 	watcher  Watcher
 	writer   Writer
 	alarms   []Alarm
@@ -44,6 +46,7 @@ func newNode(t *testing.T) *node {
 func (n *node) add(namespace, name string, class api.Class) *metrics.PodSample {
 	owner := workload.Owner{UID: types.UID(name + "-uid"), Namespace: namespace, Name: name}
 	pod := metrics.PodSample{Pod: &workload.Pod{Owner: owner, Class: class, Workload: workload.Name("Pod/" + name)}}
+	pod.Cgroup = workload.CgroupPath(name)
 	pod.CPU.OK = true
 	pod.CPUPressure = metrics.Some[api.Percent](1)
 	pod.Throttled.OK = true
@@ -65,14 +68,18 @@ func (n *node) run(span, step time.Duration) {
 		for i := range n.Pods {
 			n.Node.CPU.Value += n.Pods[i].CPU.Value
 		}
-		alarms, _ := n.watcher.Add(Second{Snapshot: &n.Snapshot, Limiting: n.limiting})
+		second := Second{Snapshot: &n.Snapshot, Signals: n.detector.Step(&n.Snapshot, nil)}
+		for _, policy := range n.limiting {
+			second.Limits = append(second.Limits, plan.Limit{Policy: policy})
+		}
+		alarms, _ := n.watcher.Add(second)
 		n.alarms = append(n.alarms, alarms...)
 	}
 }
 
 func (n *node) seconds(count int) { n.run(time.Duration(count)*time.Second, time.Second) }
 
-func (n *node) source() Source { return Source{n.writer.Dir, n.watcher.Current()} }
+func (n *node) source() Source { return Source{Dir: n.writer.Dir, Current: n.watcher.Current()} }
 
 func (n *node) account() Account {
 	n.Helper()
@@ -95,27 +102,27 @@ func (n *node) onlyIncident() Incident {
 
 func writes(pod *metrics.PodSample, disk plan.Disk, rate plan.Rate) {
 	pod.DiskUse.Written = metrics.Some(rate * plan.MiBPerSecond)
-	pod.DiskTraffic = []metrics.DiskTraffic{{Disk: disk}}
+	pod.DiskTraffic = []metrics.DiskTraffic{{Disk: disk, Write: metrics.Flow{Bytes: rate * plan.MiBPerSecond}}}
 }
 
 func TestTheCulpritIsNamedAfterItIsGone(t *testing.T) {
-	for symptom, c := range map[Symptom]struct {
+	for symptom, c := range map[harm.Symptom]struct {
 		// use sets a batch pod's, and suffer the service's level.
 		use    func(pod *metrics.PodSample, amount float64)
 		suffer func(pod *metrics.PodSample, level float64)
 		by     api.FeatureName
 	}{
-		CPUWait: {
+		harm.CPUWait: {
 			func(p *metrics.PodSample, amount float64) { p.CPU.Value = api.Millicores(50 * amount) },
 			func(p *metrics.PodSample, level float64) { p.CPUPressure.Value = api.Percent(level) },
 			api.FeatureCPUSuppress,
 		},
-		DiskStall: {
+		harm.DiskStall: {
 			func(p *metrics.PodSample, amount float64) { writes(p, "8:0", plan.Rate(amount)) },
 			func(p *metrics.PodSample, level float64) { p.IOPressure.Value = api.Percent(level) },
 			api.FeatureDiskQoS,
 		},
-		NetworkDelay: {
+		harm.NetworkDelay: {
 			func(p *metrics.PodSample, amount float64) {
 				p.Network.OffNode[0] = plan.Rate(amount) * plan.MbitPerSecond
 			},
@@ -145,7 +152,7 @@ func TestTheCulpritIsNamedAfterItIsGone(t *testing.T) {
 		n.seconds(600)
 
 		in := n.onlyIncident()
-		if in.Symptom != symptom || in.Cause != Batch || in.Seconds != 5 || in.Level < 38 || in.Usual > 1 ||
+		if in.Symptom != symptom || in.Cause != harm.Batch || in.Seconds != 5 || in.Level < 38 || in.Usual > 1 ||
 			in.Suspects[0].Pod.Name != "culprit" || in.Suspects[0].Share < 80 || in.Start.Minute() != 1 {
 			t.Errorf("%s: got %+v", symptom, in)
 		}
@@ -180,34 +187,35 @@ func TestBriefSevereHarmOutweighsLongMildHarm(t *testing.T) {
 func TestOtherCausesAreNotBlamedOnBusyBatchWork(t *testing.T) {
 	for name, c := range map[string]struct {
 		trouble func(*node)
-		want    Cause
+		want    harm.Cause
 	}{
 		"a CPU limit": {func(n *node) {
 			n.service.Throttled.Value = 80
 			n.service.CPUPressure.Value = 50
-		}, OwnLimit},
+		}, harm.OwnLimit},
 		"a memory limit": {func(n *node) {
 			n.service.MemoryLimit = 1 << 30
 			n.service.MemoryStat.Used = 1 << 30
 			n.service.MemoryPressure.Value = 30
-		}, OwnLimit},
+		}, harm.OwnLimit},
 		"steal time": {func(n *node) {
 			n.Stolen = metrics.Some[api.Percent](20)
 			n.service.CPUPressure.Value = 30
-		}, Hypervisor},
+		}, harm.Hypervisor},
 		"another service": {func(n *node) {
 			n.add("shop", "search", api.ClassNone).CPU.Value = 2800
 			n.service.CPUPressure.Value = 30
-		}, OtherServices},
+		}, harm.OtherServices},
 		"a disk of its own": {func(n *node) {
 			writes(n.service, "8:16", 50)
 			n.service.IOPressure.Value = 60
-		}, Itself},
+		}, harm.Itself},
 	} {
 		n := newNode(t)
 		batch := n.add("ci", "build", api.ClassBatch)
 		batch.CPU.Value = 600
 		writes(batch, "8:0", 100)
+		writes(n.service, "8:16", 1)
 		n.seconds(60)
 		c.trouble(n)
 		n.seconds(90)
@@ -254,8 +262,61 @@ func TestAMissedTargetIsAnIncidentUntilItIsRemoved(t *testing.T) {
 	n.seconds(10)
 	n.service.Overrides.LatencyTarget = nil
 	n.seconds(10)
-	if in := n.onlyIncident(); in.Symptom != TargetMissed || in.Seconds != 10 || in.Level != 10 || in.Cause != Itself {
+	if in := n.onlyIncident(); in.Symptom != harm.TargetMissed || in.Seconds != 10 || in.Level != 10 || in.Cause != harm.Itself {
 		t.Errorf("got %+v", in)
+	}
+}
+
+func TestAMissedTargetIsBlamedOnBatchWorkThatIsBusyOnlyOnTheLink(t *testing.T) {
+	n := newNode(t)
+	target := &api.LatencyTarget{Percentile: 99, Target: time.Millisecond}
+	n.service.Overrides.LatencyTarget = target
+	n.Latencies = map[types.UID]metrics.Latency{n.service.Owner.UID: {
+		Target:    target,
+		Histogram: metrics.Histogram{{UpTo: time.Millisecond, Count: 90}, {UpTo: metrics.NoBound, Count: 100}},
+	}}
+	n.Link[0] = metrics.Some(6 * plan.MbitPerSecond)
+	upload := n.add("ci", "upload", api.ClassBatch)
+	upload.CPU.Value = 150
+	upload.Network.OffNode[0] = 6 * plan.MbitPerSecond
+	n.seconds(10)
+	if in := n.onlyIncident(); in.Cause != harm.Batch {
+		t.Errorf("got %+v", in)
+	}
+}
+
+// holds has the service wait behind a pod for a share of the time.
+func (n *node) holds(holder *metrics.PodSample, share api.Percent) {
+	n.service.RunQueue.Pods[holder.Cgroup] = share
+}
+
+func TestTheHolderOfTheCPUIsBlamedAndNoBusierPod(t *testing.T) {
+	for name, c := range map[string]struct {
+		trouble func(*node)
+		want    harm.Cause
+		suspect string
+	}{
+		"1% behind batch work": {func(n *node) { n.holds(n.add("ci", "culprit", api.ClassBatch), 1) }, harm.Batch, "culprit"},
+		"another service":      {func(n *node) { n.holds(n.add("shop", "db", api.ClassNone), 9) }, harm.OtherServices, "db"},
+		"a daemon":             {func(n *node) { n.service.RunQueue.Daemons = 9 }, harm.Daemons, ""},
+		"its own limit":        {func(n *node) { n.service.RunQueue.OwnLimit = 9 }, harm.OwnLimit, ""},
+		"its own threads":      {func(n *node) { n.holds(n.service, 40) }, harm.Itself, ""},
+		"steal time": {func(n *node) {
+			n.Stolen = metrics.Some[api.Percent](10)
+			n.holds(&n.Pods[1], 9)
+		}, harm.Hypervisor, ""},
+	} {
+		n := newNode(t)
+		n.service.Class = api.ClassLatency
+		n.service.RunQueue = metrics.RunQueue{Known: true, Daemons: 1, Pods: map[workload.CgroupPath]api.Percent{}}
+		n.holds(n.service, 12)
+		n.add("ci", "innocent", api.ClassBatch).CPU.Value = 3000
+		n.seconds(60)
+		c.trouble(n)
+		n.seconds(10)
+		if in := n.onlyIncident(); in.Cause != c.want || n.alarms[0].Suspect.Name != c.suspect || len(in.Suspects) > 1 {
+			t.Errorf("%s: got %+v", name, in)
+		}
 	}
 }
 

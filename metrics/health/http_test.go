@@ -20,7 +20,7 @@ func TestOneReplyHoldsAPodsMinutesAndItsRecords(t *testing.T) {
 		for _, r := range []plan.Record{{Owner: n.service.Owner}, {Owner: other.Owner}} {
 			r.Time = n.Time
 			r.Action = plan.ActionSet
-			if err := decisions.Append(n.writer.Dir, r, ""); err != nil {
+			if err := decisions.Append(n.writer.Dir, decisions.NewEntry(r, "")); err != nil {
 				t.Fatal(err)
 			}
 		}

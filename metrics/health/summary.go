@@ -10,6 +10,7 @@ import (
 
 	"github.com/headroom-dev/headroom/api"
 	"github.com/headroom-dev/headroom/internal/workload"
+	"github.com/headroom-dev/headroom/metrics/harm"
 )
 
 // mostWorkloads bounds a summary on a node whose every pod is a workload of its own.
@@ -38,8 +39,8 @@ type Hour struct {
 	// JobRequests is what the pods of Jobs request, of either kind of CPU.
 	JobRequests api.Millicores `json:"jobRequestMillicores"`
 	// ServiceSeconds sums the protected pods' time. BadSeconds is the part of it in which they suffered.
-	ServiceSeconds int           `json:"serviceSeconds"`
-	BadSeconds     map[Cause]int `json:"badSeconds,omitempty"`
+	ServiceSeconds int                `json:"serviceSeconds"`
+	BadSeconds     map[harm.Cause]int `json:"badSeconds,omitempty"`
 }
 
 // WorkloadUse covers a workload's pods on one node.
@@ -53,17 +54,31 @@ type WorkloadUse struct {
 	// Mean is one pod's. High has the 95th percentile of a pod's minutes for CPU, and the peak for memory.
 	Mean workload.Amount `json:"mean"`
 	High workload.Amount `json:"high"`
+	// Served is nil if none of its requests were timed.
+	Served *Served `json:"served,omitempty"`
 }
 
 type workloadMinutes struct {
 	WorkloadUse
 	cpu       []float32
 	memorySum api.Bytes
+	served    servedTally
 	last      time.Time
 }
 
 // Summary sums up the history.
-func (s Source) Summary(now time.Time) (Summary, error) {
+func (s Source) Summary(now time.Time) (Summary, error) { return s.summary(now, "") }
+
+// SummaryFor has only a namespace's own workloads and incidents.
+func (s Source) SummaryFor(namespace string, now time.Time) (Summary, error) {
+	summary, err := s.summary(now, namespace)
+	for i := range summary.Incidents {
+		summary.Incidents[i].Suspects = suspectsFor(namespace, summary.Incidents[i].Suspects)
+	}
+	return Summary{Incidents: summary.Incidents, Workloads: summary.Workloads}, err
+}
+
+func (s Source) summary(now time.Time, namespace string) (Summary, error) {
 	var summary Summary
 	var incidents joiner
 	workloads := map[types.NamespacedName]*workloadMinutes{}
@@ -77,9 +92,12 @@ func (s Source) Summary(now time.Time) (Summary, error) {
 		summary.hourOf(m.Start).add(m, pods)
 		for _, use := range m.Pods {
 			pod := pods[use.Number]
+			if namespace != "" && pod.Namespace != namespace {
+				continue
+			}
 			addWorkload(workloads, m.Start, pod, use)
-			for _, harm := range use.Harms {
-				incidents.add(m.Start, pod.Owner, harm, pods)
+			for _, h := range use.Harms {
+				incidents.add(m.Start, pod.Owner, h, pods)
 			}
 		}
 	})
@@ -97,13 +115,21 @@ func (s Source) Summary(now time.Time) (Summary, error) {
 
 // WorstFirst orders incidents by the seconds that are blamed on batch work, and then by all their bad seconds.
 func WorstFirst(a, b Incident) int {
-	return cmp.Or(cmp.Compare(b.Causes[Batch], a.Causes[Batch]), cmp.Compare(b.Seconds, a.Seconds))
+	return cmp.Or(cmp.Compare(b.Causes[harm.Batch], a.Causes[harm.Batch]), cmp.Compare(b.Seconds, a.Seconds))
+}
+
+// Worst is the first incident by WorstFirst, or nil.
+func Worst(all []Incident) *Incident {
+	if len(all) == 0 {
+		return nil
+	}
+	return new(slices.MinFunc(all, WorstFirst))
 }
 
 func (s *Summary) hourOf(minute time.Time) *Hour {
 	start := minute.Truncate(time.Hour)
 	if len(s.Hours) == 0 || !s.Hours[len(s.Hours)-1].Start.Equal(start) {
-		s.Hours = append(s.Hours, Hour{Start: start, BadSeconds: map[Cause]int{}})
+		s.Hours = append(s.Hours, Hour{Start: start, BadSeconds: map[harm.Cause]int{}})
 	}
 	return &s.Hours[len(s.Hours)-1]
 }
@@ -118,13 +144,7 @@ func (h *Hour) add(m Minute, pods map[Number]Pod) {
 		if pod.Class != api.ClassBatch {
 			h.ServiceSeconds += m.Seconds
 		}
-		// A pod's symptoms overlap in time, so only its worst counts.
-		if len(use.Harms) > 0 {
-			worst := slices.MaxFunc(use.Harms, func(a, b Harm) int { return a.Bad.Seconds - b.Bad.Seconds })
-			for cause, seconds := range worst.Causes {
-				h.BadSeconds[cause] += seconds
-			}
-		}
+		h.addBadSeconds(use.Harms)
 	}
 	h.Seconds += m.Seconds
 	average := func(mean *api.Millicores, minute api.Millicores) {
@@ -135,6 +155,25 @@ func (h *Hour) add(m Minute, pods map[Number]Pod) {
 	average(&h.Lendable, m.Node.Lendable.CPU)
 	average(&h.Borrowed, m.Node.Borrowed.CPU)
 	average(&h.JobRequests, jobs)
+}
+
+// addBadSeconds counts only a pod's worst symptom, since they overlap in time.
+func (h *Hour) addBadSeconds(harms []Harm) {
+	seconds := map[harm.Symptom]int{}
+	var worst harm.Symptom
+	for _, one := range harms {
+		seconds[one.Symptom] += one.Bad.Seconds
+		if seconds[one.Symptom] > seconds[worst] {
+			worst = one.Symptom
+		}
+	}
+	for _, one := range harms {
+		for cause, bad := range one.Causes {
+			if one.Symptom == worst {
+				h.BadSeconds[cause] += bad
+			}
+		}
+	}
 }
 
 func addWorkload(all map[types.NamespacedName]*workloadMinutes, minute time.Time, pod Pod, use Use) {
@@ -155,6 +194,7 @@ func addWorkload(all map[types.NamespacedName]*workloadMinutes, minute time.Time
 	w.Request = pod.Request
 	w.cpu = append(w.cpu, float32(use.CPU))
 	w.memorySum += memory
+	w.served.add(use.Requests)
 	w.High.Memory = max(w.High.Memory, memory)
 }
 
@@ -167,5 +207,6 @@ func (w *workloadMinutes) finish() WorkloadUse {
 	count := len(w.cpu)
 	w.Mean = workload.Amount{CPU: round(sum / api.Millicores(count)), Memory: w.memorySum / api.Bytes(count)}
 	w.High.CPU = api.Millicores(w.cpu[(count*95+99)/100-1])
+	w.Served = w.served.served()
 	return w.WorkloadUse
 }

@@ -11,6 +11,7 @@ import (
 	"github.com/headroom-dev/headroom/internal/plan"
 	"github.com/headroom-dev/headroom/internal/workload"
 	"github.com/headroom-dev/headroom/metrics"
+	"github.com/headroom-dev/headroom/metrics/harm"
 )
 
 // Policy owns its state, and does no I/O. Only the agent's loop calls it.
@@ -66,6 +67,20 @@ func CgroupFile(v1, v2 string) func(*metrics.Snapshot) (string, bool) {
 	}
 }
 
+// CPUWaits is the Requirement of a policy that watches services wait.
+func CPUWaits() Requirement {
+	return Requirement{
+		Needs: "RunQueueDelay or PSI, to see services wait",
+		Fix:   "use a kernel with BTF, or boot with cgroup v2 and psi=1",
+		Check: func(s *metrics.Snapshot) (string, bool) {
+			if source := s.Kernel.WaitSource(); source != "" {
+				return "CPU waits from " + source, true
+			}
+			return "neither RunQueueDelay nor PSI", false
+		},
+	}
+}
+
 // BootWithCgroupV2 is the Fix for a policy that needs it.
 const BootWithCgroupV2 = "boot the node with systemd.unified_cgroup_hierarchy=1"
 
@@ -106,6 +121,8 @@ type Input struct {
 	// Pins assigns CPUs to containers, as decided on this tick.
 	Pins *plan.Pins
 	CPU  CPUUsage
+	// Harm says how each protected pod has fared. It is set on full ticks.
+	Harm []harm.Signal
 
 	// FirstTick is set once after the agent has started.
 	FirstTick bool

@@ -71,16 +71,14 @@ func (p *Policy) Limits() (limited, onRequest bool) {
 
 // Info declares the policy.
 func (p *Policy) Info() policy.Info {
+	requires := policy.CPUWaits()
+	requires.Fix += "; until then, set cpu.suppress.thresholdPercent"
+	requires.Partial = true
 	return policy.Info{
-		Name:       api.FeatureCPUSuppress,
-		EnabledKey: "cpu.suppress.enabled",
-		Enabled:    func(s api.Settings) bool { return s.CPU.Suppress.Enabled },
-		Requires: policy.Requirement{
-			Needs:   "PSI or CONFIG_SCHED_INFO, to see services wait",
-			Fix:     "boot with psi=1; until then, set cpu.suppress.thresholdPercent",
-			Check:   checkWaitSource,
-			Partial: true,
-		},
+		Name:        api.FeatureCPUSuppress,
+		EnabledKey:  "cpu.suppress.enabled",
+		Enabled:     func(s api.Settings) bool { return s.CPU.Suppress.Enabled },
+		Requires:    requires,
 		Pace:        policy.EveryTick,
 		OnAgentExit: policy.Keep,
 		Gauges: []policy.Gauge{{
@@ -89,13 +87,6 @@ func (p *Policy) Info() policy.Info {
 			Value: func(policy.Result) float64 { return float64(p.inForce) / 1000 },
 		}},
 	}
-}
-
-func checkWaitSource(s *metrics.Snapshot) (string, bool) {
-	if source := s.Kernel.WaitSource(); source != "" {
-		return "CPU waits from " + source, true
-	}
-	return "neither PSI nor scheduler statistics", false
 }
 
 // Decide sets a budget, and divides it among the batch pods.

@@ -19,6 +19,8 @@ const (
 	// windowSamples is how many samples a judgement takes. Their median ignores a brief spike,
 	// such as another container's start, even one that falls into two of them.
 	windowSamples = 5
+	// promptPressure is the part of a pod's pressure that is put down to prompt wake-ups, where pressure stands in.
+	promptPressure = 5
 )
 
 // lateness is how late a protected pod's wake-ups were in one sample.
@@ -26,19 +28,24 @@ type lateness struct {
 	pod workload.Owner
 	// share is the part of the time that it spent in late wake-ups. It leaves out stolen, which steal time explains.
 	share, stolen api.Percent
-	perWakeup     time.Duration
+	// p99 is that of its waits, and zero if only its pressure is known.
+	p99 time.Duration
 }
 
 // describe continues from the pod's name.
 func (l lateness) describe() string {
-	return fmt.Sprintf("woke late %.1f%% of the time, %v a wake-up", l.share, l.perWakeup.Round(time.Microsecond))
+	text := fmt.Sprintf("woke late %.1f%% of the time", l.share)
+	if l.p99 > 0 {
+		text += fmt.Sprintf(", with a p99 wait of %v", l.p99.Round(time.Microsecond))
+	}
+	return text
 }
 
 func compareLateness(a, b lateness) int {
 	return cmp.Or(cmp.Compare(a.share, b.share), cmp.Compare(a.stolen, b.stolen), cmp.Compare(a.pod.UID, b.pod.UID))
 }
 
-// latenessByPod has no entry for a pod that was not read, which is one that hardly runs.
+// latenessByPod has no entry for a pod that hardly runs.
 type latenessByPod map[types.UID]lateness
 
 func (m latenessByPod) worst() (worst lateness) {
@@ -50,55 +57,46 @@ func (m latenessByPod) worst() (worst lateness) {
 	return worst
 }
 
-// evidence gathers protected pods' wake-ups while batch work is busy.
+// evidence gathers protected pods' lateness while batch work is busy.
 type evidence struct {
-	// span and pending are the sample under way.
-	span    time.Duration
-	pending map[types.UID]metrics.Wakeups
+	// span is how long batch work has been busy since the last sample.
+	span time.Duration
 	// samples holds the latest, the newest last.
 	samples []latenessByPod
 }
 
-// add takes in one tick's wake-ups, and reports whether that has completed a sample.
+// add takes in one tick, and reports whether that has completed a sample.
 func (e evidence) add(s *metrics.Snapshot, throttled map[types.UID]time.Time) (evidence, bool) {
-	pending := make(map[types.UID]metrics.Wakeups, len(e.pending))
-	// A step for a log shipper could slow the services that the operator has named.
-	onlyMarked := slices.ContainsFunc(s.Pods, markedAsService)
-	for i := range s.Pods {
-		pod := &s.Pods[i]
-		if onlyMarked && !markedAsService(*pod) {
-			continue
-		}
-		// A pod that runs into its own limit waits because of that.
-		if _, own := throttled[pod.Owner.UID]; own || pod.Batch() || pod.Self {
-			continue
-		}
-		if sum := e.pending[pod.Owner.UID].Plus(pod.Recent.Wakeups); sum.Count > 0 {
-			pending[pod.Owner.UID] = sum
-		}
-	}
-	e.pending = pending
 	e.span += s.NodeRecent.Span
 	if !s.Full || e.span < leastSample {
 		return e, false
 	}
-
+	// A step for a log shipper could slow the services that the operator has named.
+	onlyMarked := slices.ContainsFunc(s.Pods, markedAsService)
 	sample := latenessByPod{}
 	for i := range s.Pods {
 		pod := &s.Pods[i]
-		wakeups, found := pending[pod.Owner.UID]
-		if !found {
+		// A pod that runs into its own limit waits because of that.
+		if _, own := throttled[pod.Owner.UID]; own || pod.Batch() || pod.Self || onlyMarked && !markedAsService(*pod) {
 			continue
 		}
-		late := api.Percent(min(100, 100*float64(wakeups.Late)/float64(e.span)))
-		stolen := min(late, metrics.StealFactor*s.Stolen.Value)
-		sample[pod.Owner.UID] = lateness{
-			pod: pod.Owner, share: late - stolen, stolen: stolen,
-			perWakeup: wakeups.Delay / time.Duration(wakeups.Count),
+		if l, runs := latenessOf(s, pod); runs {
+			sample[pod.Owner.UID] = l
 		}
 	}
 	recent := e.samples[max(0, len(e.samples)-windowSamples+1):]
 	return evidence{samples: append(slices.Clone(recent), sample)}, true
+}
+
+func latenessOf(s *metrics.Snapshot, pod *metrics.PodSample) (l lateness, runs bool) {
+	late := pod.RunQueue.Late()
+	runs = pod.RunQueue.Waits.Count() > 0
+	if !pod.RunQueue.Known {
+		late = max(0, pod.CPUPressure.Value-promptPressure)
+		runs = pod.CPUPressure.OK && !pod.Idle()
+	}
+	stolen := min(late, metrics.StealFactor*s.Stolen.Value)
+	return lateness{pod: pod.Owner, share: late - stolen, stolen: stolen, p99: pod.RunQueue.Waits.Percentile(99)}, runs
 }
 
 func markedAsService(pod metrics.PodSample) bool {

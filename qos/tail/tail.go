@@ -70,22 +70,11 @@ func (*Policy) Info() policy.Info {
 		Name:       api.FeatureTailLatency,
 		EnabledKey: "cpu.tail.enabled",
 		Enabled:    func(s api.Settings) bool { return s.CPU.Tail.Enabled },
-		Requires: policy.Requirement{
-			Needs: "CONFIG_SCHED_INFO, to see services wake late",
-			Fix:   "use a kernel with CONFIG_SCHEDSTATS or CONFIG_TASK_DELAY_ACCT",
-			Check: checkSchedStats,
-		},
-		Pace: policy.EveryTick,
+		Requires:   policy.CPUWaits(),
+		Pace:       policy.EveryTick,
 		// Without an agent, nothing would clear cpu.idle for a resize.
 		OnAgentExit: policy.Release,
 	}
-}
-
-func checkSchedStats(s *metrics.Snapshot) (string, bool) {
-	if s.Kernel.SchedStats {
-		return "threads have scheduler statistics", true
-	}
-	return "threads have no scheduler statistics", false
 }
 
 // Decide takes, judges or gives back at most one step.

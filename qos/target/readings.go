@@ -11,30 +11,46 @@ type reading struct {
 	at        time.Time
 	span      time.Duration
 	histogram metrics.Histogram
-	// slow leaves out the slow requests that steal time can explain.
-	slow float64
+	// unexplained is the slow requests that steal time cannot explain.
+	requests, slow, unexplained float64
+	stalled                     bool
 }
 
 // record adds a reading to the window, and its slow requests to the excess.
 func (s *service) record(now time.Time, latency metrics.Latency, stealShare api.Percent) {
-	h := latency.Histogram
-	discount := h.Count() * float64(stealShare) / 100
-	slow := max(0, h.Over(s.target.Target)-discount)
-	s.readings = append(s.readings, reading{now, latency.Span, h, slow})
+	r := reading{at: now, span: latency.Span, histogram: latency.Histogram, stalled: latency.Stalled}
+	r.requests = r.histogram.Count()
+	r.slow = r.histogram.Over(s.target.Target)
+	if r.stalled {
+		// The requests that would have come all miss the target.
+		r.span = time.Second
+		r.requests = max(leastSlow, s.lastLoad)
+		r.slow = r.requests
+	} else if r.requests > 0 {
+		s.lastLoad = r.requests / max(1, r.span.Seconds())
+	}
+	r.unexplained = max(0, r.slow-r.requests*float64(stealShare)/100)
+	s.readings = append(s.readings, r)
+	s.lag = max(0, min(r.span, metrics.LongestGap).Round(time.Second)-time.Second)
+
 	limit := max(leastSlow, excessLimit*s.allowance(s.load(time.Time{})*window.Seconds()))
-	added := slow - aim*s.allowance(h.Count())
+	added := r.unexplained - aim*s.allowance(r.requests)
 	s.excess = min(max(0, s.excess+added/limit), 1)
 }
 
 // since sums the readings that ended after a time.
-func (s *service) since(t time.Time) (sum metrics.Histogram, span time.Duration) {
+func (s *service) since(t time.Time) (sum reading) {
 	for _, r := range s.readings {
 		if r.at.After(t) {
-			sum = sum.Plus(r.histogram)
-			span += r.span
+			sum.span += r.span
+			sum.histogram = sum.histogram.Plus(r.histogram)
+			sum.requests += r.requests
+			sum.slow += r.slow
+			sum.unexplained += r.unexplained
+			sum.stalled = r.stalled
 		}
 	}
-	return sum, span
+	return sum
 }
 
 func (s *service) allowance(requests float64) float64 {
@@ -43,28 +59,21 @@ func (s *service) allowance(requests float64) float64 {
 
 // missed reports whether the last window missed the target, whatever the steal time.
 func (s *service) missed() bool {
-	h, _ := s.since(time.Time{})
-	slow := h.Over(s.target.Target)
-	return slow > s.allowance(h.Count()) && slow >= leastSlow
+	all := s.since(time.Time{})
+	return all.slow > s.allowance(all.requests) && all.slow >= leastSlow
 }
 
 // usedSince is the part of the allowance that the slow requests since a time have taken, with steal time discounted.
 func (s *service) usedSince(t time.Time) float64 {
-	var slow, requests float64
-	for _, r := range s.readings {
-		if r.at.After(t) {
-			slow += r.slow
-			requests += r.histogram.Count()
-		}
-	}
-	if requests == 0 {
+	sum := s.since(t)
+	if sum.requests == 0 {
 		return 0
 	}
-	return slow / s.allowance(requests)
+	return sum.unexplained / s.allowance(sum.requests)
 }
 
 // load is in requests a second.
 func (s *service) load(since time.Time) float64 {
-	h, span := s.since(since)
-	return h.Count() / max(1, span.Seconds())
+	sum := s.since(since)
+	return sum.requests / max(1, sum.span.Seconds())
 }

@@ -47,6 +47,10 @@ type service struct {
 	target *api.LatencyTarget
 	// readings covers the last window.
 	readings []reading
+	// lag is how much longer than a second the last one covers, and so how much later a change shows in them.
+	lag time.Duration
+	// lastLoad is that of the last one that had requests.
+	lastLoad float64
 	// excess is of slow requests. It is a part of its limit, so that it keeps its weight when the load changes.
 	excess float64
 	state  plan.TargetState
@@ -72,7 +76,7 @@ func (s *service) limiting() bool {
 // step takes a second's reading. stealShare is that of the requests which the hypervisor may have slowed.
 func (s *service) step(now time.Time, latency metrics.Latency, stealShare api.Percent, use, floor amounts) {
 	s.readings = slices.DeleteFunc(s.readings, func(r reading) bool { return now.Sub(r.at) >= window })
-	if latency.Span == 0 {
+	if latency.Span == 0 && !latency.Stalled {
 		return
 	}
 	s.record(now, latency, stealShare)
@@ -80,7 +84,7 @@ func (s *service) step(now time.Time, latency metrics.Latency, stealShare api.Pe
 		s.metAt = now
 		s.backoff.Reset()
 	}
-	if now.Sub(s.cutAt) < settleTime {
+	if now.Sub(s.cutAt) < settleTime+s.lag {
 		s.excess = 0
 		return
 	}
@@ -137,7 +141,7 @@ func (s *service) try(now time.Time, use, floor amounts) {
 }
 
 func (s *service) judgeTry(now time.Time) {
-	settled := s.cutAt.Add(settleTime)
+	settled := s.cutAt.Add(settleTime + s.lag)
 	if s.levers[disk].on() && now.Sub(s.cutAt) >= window {
 		// By now only the end of the backlog counts.
 		settled = now.Add(-calmSeconds * time.Second)
@@ -189,13 +193,16 @@ func (s *service) noteFurtherCut(now time.Time) {
 }
 
 func (s *service) noteCut(now time.Time) {
-	recent, _ := s.since(now.Add(-calmSeconds * time.Second))
-	latency := recent.Percentile(s.target.Percentile).Round(10 * time.Microsecond)
+	recent := s.since(now.Add(-calmSeconds * time.Second))
+	latency := recent.histogram.Percentile(s.target.Percentile).Round(10 * time.Microsecond)
 	s.reason = plan.Reason{
 		Rule:      "a service was about to miss its latency target",
 		Pod:       s.pod,
 		Measured:  fmt.Sprintf("had a p%g of %v", float64(s.target.Percentile), latency),
 		Threshold: s.target.Target.String(),
+	}
+	if recent.stalled {
+		s.reason.Measured = "answered no request"
 	}
 	s.cutAt = now
 	// One cut at a much lower load may be noise, so it takes a few for that load to count as the one in danger.
@@ -206,7 +213,7 @@ func (s *service) noteCut(now time.Time) {
 }
 
 func (s *service) missesAtFloor(now time.Time) bool {
-	if s.flooredAt.IsZero() || now.Sub(s.flooredAt) < window {
+	if s.flooredAt.IsZero() || now.Sub(s.flooredAt) < window+s.lag {
 		return false
 	}
 	if s.state == plan.TargetTrying && s.levers[disk].on() {
@@ -214,7 +221,7 @@ func (s *service) missesAtFloor(now time.Time) bool {
 		return now.Sub(s.flooredAt) >= patience
 	}
 	if s.state == plan.TargetTrying {
-		return s.usedSince(s.flooredAt.Add(settleTime)) > 1
+		return s.usedSince(s.flooredAt.Add(settleTime+s.lag)) > 1
 	}
 	// Steal time is not discounted here, or a busy hypervisor would keep batch work at its floor.
 	return now.Sub(s.metAt) >= patience
@@ -261,12 +268,12 @@ func (s *service) grow(now time.Time) {
 		return
 	}
 	// The next lever waits until the lifting of this one has shown its effect.
-	if s.levers[s.growing].liftedWithin(settleTime+calmSeconds*time.Second, now) {
+	if s.levers[s.growing].liftedWithin(settleTime+s.lag+calmSeconds*time.Second, now) {
 		return
 	}
 	step := growthStep
 	if hasFallen {
-		step = fastStep
+		step = fastStep * (1 + s.lag.Seconds())
 		for i := range s.levers {
 			s.levers[i].ceilingHold = policy.Backoff{}
 		}

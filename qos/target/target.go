@@ -98,9 +98,11 @@ func (p *Policy) Decide(in *policy.Input) policy.Result {
 			continue
 		}
 		problem := whyNotRead(in, pod, len(result.Scrape))
-		if problem == "" {
+		if problem == "" && pod.Overrides.LatencyTarget.Metric != "" {
 			result.Scrape = append(result.Scrape, pod.Pod)
-			problem = in.Latencies[pod.Owner.UID].Problem
+		}
+		if problem == "" {
+			problem = in.TargetLatency(pod).Problem
 		}
 		s := p.follow(in, pod, problem == "")
 		if s.state == plan.TargetNotBatch {
@@ -128,8 +130,8 @@ func whyNotRead(in *policy.Input, pod *metrics.PodSample, others int) string {
 		return "a batch pod cannot have a latency target"
 	case pod.Class != api.ClassRealtime && !in.Settings.Classes.Allows(api.ClassLatency, pod.Owner.Namespace):
 		return "its namespace is not in the configuration's classes.latency.namespaces"
-	case others >= mostTargets:
-		return fmt.Sprintf("its node already reads %d targets, which is the most", mostTargets)
+	case others >= mostTargets && pod.Overrides.LatencyTarget.Metric != "":
+		return fmt.Sprintf("its node already reads %d targets with a metric, which is the most", mostTargets)
 	}
 	return ""
 }
@@ -153,19 +155,9 @@ func (p *Policy) follow(in *policy.Input, pod *metrics.PodSample, readable bool)
 		s.abandon(in.Time, firstBackoff)
 	case in.Full && !p.InTrial():
 		use := batchUse(in)
-		s.step(in.Time, in.Latencies[pod.Owner.UID], slowedBySteal(in.Stolen.Value), use, floors(in.CPU.Floor, use))
+		s.step(in.Time, in.TargetLatency(pod), in.StealExplains(), use, floors(in.CPU.Floor, use))
 	}
 	return s
-}
-
-// slowedBySteal is the share of a second's requests that the hypervisor may have slowed.
-func slowedBySteal(stolen api.Percent) api.Percent {
-	// The kernel counts steal time in ticks of 10 ms. One of those is mostly the sum of many harmless delays.
-	const leastStolen = 1
-	if stolen < leastStolen {
-		return 0
-	}
-	return metrics.StealFactor * stolen
 }
 
 func describe(services []*service) string {

@@ -16,6 +16,7 @@ import (
 	"github.com/headroom-dev/headroom/internal/plan"
 	"github.com/headroom-dev/headroom/internal/workload"
 	"github.com/headroom-dev/headroom/metrics"
+	"github.com/headroom-dev/headroom/metrics/harm"
 	"github.com/headroom-dev/headroom/qos/policy"
 )
 
@@ -32,9 +33,9 @@ const (
 type experiment struct {
 	plan.Trial
 	subject types.UID
-	// target is nil if the pod's waiting is measured.
-	target   *api.LatencyTarget
-	suspects []workload.Owner
+	// percentile is that of the pod's latency, and zero if its waiting is measured.
+	percentile api.Percent
+	suspects   []workload.Owner
 	// onlyBusy is the one busy batch pod, if there is just one. It needs no turns of its own.
 	onlyBusy workload.Owner
 	onLink   sets.Set[types.UID]
@@ -51,10 +52,7 @@ func start(in *policy.Input, pod *metrics.PodSample, trial plan.Trial) (*experim
 		Trial: trial, subject: pod.Owner.UID, onLink: sets.New[types.UID](), endsAt: in.Time.Add(trial.Duration),
 		random: rand.New(rand.NewChaCha8(sha256.Sum256([]byte(trial.UID)))),
 	}
-	latency, isRead := in.Latencies[pod.Owner.UID]
-	if isRead && latency.Problem == "" {
-		e.target = latency.Target
-	}
+	e.percentile = percentileToMeasure(in.Latencies[pod.Owner.UID], trial.Turn)
 	busy := busiestFirst(in.BatchPods())
 	turns := int(trial.Duration / trial.Turn)
 	switch {
@@ -62,7 +60,7 @@ func start(in *policy.Input, pod *metrics.PodSample, trial plan.Trial) (*experim
 		return nil, errors.New("the pod is batch work itself")
 	case len(busy) == 0:
 		return nil, errors.New("no batch pod is busy on its node, so there is nothing to hold down")
-	case e.target == nil && in.Kernel.WaitSource() == "":
+	case e.percentile == 0 && in.Kernel.WaitSource() == "":
 		return nil, errors.New("the kernel does not tell how long pods wait, so the pod needs a latency target")
 	case turns < leastRounds*int(firstSuspect):
 		least := leastRounds * time.Duration(firstSuspect) * trial.Turn
@@ -75,6 +73,32 @@ func start(in *policy.Input, pod *metrics.PodSample, trial plan.Trial) (*experim
 	e.noteTraffic(in)
 	e.nextTurn(in.Time)
 	return e, nil
+}
+
+// percentileToMeasure is the target's. Without one it is 99, if the pod has enough requests for that in each turn.
+func percentileToMeasure(latency metrics.Latency, turn time.Duration) api.Percent {
+	const leastInTurn = 100
+	switch {
+	case latency.Problem != "":
+		return 0
+	case latency.Target != nil:
+		return latency.Target.Percentile
+	case latency.Histogram.Count()*(turn-time.Second).Seconds() >= leastInTurn:
+		return 99
+	}
+	return 0
+}
+
+// waiting is the time in the last second in which a pod waited for the CPU, memory or a disk.
+func waiting(signals []harm.Signal, pod *metrics.PodSample) time.Duration {
+	shares := map[harm.Symptom]harm.Level{}
+	for _, signal := range signals {
+		if signal.Pod == pod {
+			shares[signal.Symptom] = max(shares[signal.Symptom], signal.Level)
+		}
+	}
+	share := shares[harm.CPUWait] + shares[harm.MemoryStall] + shares[harm.DiskStall]
+	return time.Duration(float64(share) / 100 * float64(time.Second))
 }
 
 func busiestFirst(pods []*metrics.PodSample) (busy []workload.Owner) {
@@ -114,10 +138,10 @@ func (e *experiment) step(in *policy.Input, pod *metrics.PodSample) (done bool) 
 	latency := in.Latencies[e.subject]
 	if t := e.turnThatCovers(latency.From, latency.Span); t != nil {
 		t.requests = t.requests.Plus(latency.Histogram)
+		t.stalled = t.stalled || latency.Stalled
 	}
 	if t := e.turnThatCovers(in.Time.Add(-time.Second), time.Second); t != nil && pod.CPU.OK {
-		share := pod.CPUPressure.Value + pod.MemoryPressure.Value + pod.IOPressure.Value
-		t.waits = append(t.waits, time.Duration(float64(share)/100*float64(time.Second)))
+		t.waits = append(t.waits, waiting(in.Harm, pod))
 	}
 	if in.Time.Sub(e.current().start) < e.Turn-tickError {
 		return false
@@ -157,7 +181,7 @@ func (e *experiment) rounds() (all []map[condition]time.Duration) {
 	for turns := range slices.Chunk(e.turns, e.conditions()) {
 		round := map[condition]time.Duration{}
 		for _, t := range turns {
-			if value, measured := t.measure(e.target); measured {
+			if value, measured := t.measure(e.percentile); measured {
 				round[t.condition] = value
 			}
 		}

@@ -23,10 +23,10 @@ const (
 )
 
 func (e *experiment) measure() string {
-	if e.target == nil {
+	if e.percentile == 0 {
 		return "waiting in each second"
 	}
-	return fmt.Sprintf("p%g latency", float64(e.target.Percentile))
+	return fmt.Sprintf("p%g latency", float64(e.percentile))
 }
 
 func (e *experiment) running() api.TrialStatus {
@@ -63,7 +63,7 @@ func (e *experiment) result() api.TrialStatus {
 	status.Harm = new(estimate(differences))
 	status.Suspects = e.judgeSuspects()
 	matters := time.Duration(leastHarm * float64(status.Held.Duration))
-	if e.target == nil {
+	if e.percentile == 0 {
 		matters = max(matters, leastWait)
 	}
 	switch harm := status.Harm; {

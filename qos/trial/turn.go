@@ -25,6 +25,7 @@ type turn struct {
 	// end is zero while it lasts.
 	start, end time.Time
 	requests   metrics.Histogram
+	stalled    bool
 	waits      []time.Duration
 }
 
@@ -33,12 +34,14 @@ func (t *turn) covers(from time.Time, span time.Duration) bool {
 	return from.After(t.start.Add(settleTime)) && (t.end.IsZero() || !from.Add(span).After(t.end))
 }
 
-// measure is the target's percentile, or with no target the mean waiting.
-func (t *turn) measure(target *api.LatencyTarget) (value time.Duration, measured bool) {
+// measure is a percentile of the requests, or if that is zero the mean waiting.
+func (t *turn) measure(percentile api.Percent) (value time.Duration, measured bool) {
 	switch {
-	case target != nil && t.requests.Count() > 0:
-		return t.requests.Percentile(target.Percentile), true
-	case target == nil && len(t.waits) > 0:
+	case percentile > 0 && t.stalled:
+		return max(time.Second, t.requests.Percentile(percentile)), true
+	case percentile > 0 && t.requests.Count() > 0:
+		return t.requests.Percentile(percentile), true
+	case percentile == 0 && len(t.waits) > 0:
 		var sum time.Duration
 		for _, wait := range t.waits {
 			sum += wait

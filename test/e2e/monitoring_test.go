@@ -15,6 +15,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"sigs.k8s.io/yaml"
 
+	"github.com/headroom-dev/headroom/api"
 	"github.com/headroom-dev/headroom/test/cluster"
 )
 
@@ -135,7 +136,18 @@ func TestMonitoringOnARealPrometheus(t *testing.T) {
 		e.awaitQuery(`count(headroom_class_cpu_usage_cores{node="host", class="batch"})`, "1")
 		e.startAll(cluster.Workload{Name: "newcomer", Class: "batch"}.Manifest(e.node))
 
+		e.override(e.service, api.LatencyTargetKey, "{port: 8080, target: 1s}")
+		e.await(func() error {
+			for range 20 {
+				_, err := e.service.Control(e.ctx, http.MethodGet, "/ready")
+				e.must(err)
+			}
+			values, err := e.query("headroom_pod_latency_target_met")
+			return errors.Join(err, unless(len(values) > 0, "the service's requests have no series"))
+		})
+
 		queries := 0
+		variables := strings.NewReplacer("$node", ".+", "$namespace", ".+", "$__rate_interval", "5m")
 		for _, panel := range panels {
 			for _, target := range panel.Targets {
 				// That is the controller's, which is not scraped here.
@@ -143,7 +155,7 @@ func TestMonitoringOnARealPrometheus(t *testing.T) {
 					continue
 				}
 				queries++
-				e.awaitQuery(strings.NewReplacer("$node", ".+", "$__rate_interval", "5m").Replace(target.Expr), "")
+				e.awaitQuery(variables.Replace(target.Expr), "")
 			}
 		}
 		count, err := e.query(series)

@@ -15,6 +15,7 @@ import (
 	"github.com/headroom-dev/headroom/internal/plan"
 	"github.com/headroom-dev/headroom/internal/workload"
 	"github.com/headroom-dev/headroom/metrics"
+	"github.com/headroom-dev/headroom/metrics/health"
 	"github.com/headroom-dev/headroom/qos"
 	"github.com/headroom-dev/headroom/test/cluster"
 )
@@ -27,7 +28,9 @@ func seriesAboutPodsTakeARight(e *env, client *kube.Client) {
 	pod.NetworkUse[plan.Outbound] = metrics.Maybe[plan.Rate]{Value: 1000, OK: true}
 	snapshot := &metrics.Snapshot{Pods: []metrics.PodSample{pod}}
 	latest := &report.Report{Snapshots: []*metrics.Snapshot{snapshot}, Decision: new(qos.Decision)}
-	series := telemetry.New(func() *report.Report { return latest })
+	use := health.Use{Requests: &health.Requests{PerSecond: 5}}
+	served := map[health.Pod]health.Use{{Owner: owner}: use, {Owner: workload.Owner{Namespace: "ci", Name: "web"}}: use}
+	series := telemetry.New(func() *report.Report { return latest }, func() map[health.Pod]health.Use { return served })
 	port := httptest.NewServer(series.Handler(client.MayReadPodMetrics, slog.Default()))
 	defer port.Close()
 
@@ -77,6 +80,13 @@ func seriesAboutPodsTakeARight(e *env, client *kube.Client) {
 				strings.Contains(text, `state="unchecked"`)) {
 				e.Errorf("with %s, the node's series are missing, or the token was not checked", caller)
 			}
+		}
+	}
+	team := account("prometheus", "rolebinding", "headroom-pod-metrics")
+	for query, want := range map[string]bool{"?namespace=ci": true, "?namespace=bank": false, "": false} {
+		text, err := cluster.Scrape(e.ctx, port.URL+"/metrics"+query, team)
+		if err != nil || strings.Contains(text, `pod="web"`) != want || strings.Contains(text, owner.Name) {
+			e.Errorf("with %q, a team's own Prometheus gets %v:\n%s", query, err, text)
 		}
 	}
 	e.refuses("kubectl get nodemetrics --token="+readers["the PodMonitor"], "Forbidden")

@@ -69,10 +69,10 @@ func (s *tenants) addPod(namespace, name string) workload.Owner {
 func (s *tenants) serveRequests() {
 	s.Helper()
 	dir := s.TempDir()
-	s.must(decisions.Append(dir, plan.Record{
+	s.must(decisions.Append(dir, decisions.NewEntry(plan.Record{
 		Time: time.Now(), Action: plan.ActionSet, Owner: s.job, Policy: api.FeatureCPUSuppress, File: "cpu.max",
 		Reason: plan.Reason{Rule: "a service was slow", Pod: s.service, Measured: "had a p99 of 27.86ms"},
-	}, ""))
+	}, "")))
 	config := rest.CopyConfig(s.cluster.Config)
 	config.Impersonate = rest.ImpersonationConfig{
 		UserName: "system:serviceaccount:" + cluster.Namespace + ":headroom-agent",
@@ -81,7 +81,8 @@ func (s *tenants) serveRequests() {
 	client, err := kube.NewClient(config, s.node)
 	s.must(err)
 	log := slog.New(slog.NewTextHandler(s.Output(), nil))
-	histories := requests.NewHistories(client, s.node, func() health.Source { return health.Source{Dir: dir} }, log)
+	from := requests.Sources{History: func() health.Source { return health.Source{Dir: dir} }}
+	histories := requests.NewHistories(client, s.node, from, log)
 	s.trials = requests.NewTrials(client, s.node, log)
 
 	ctx, cancel := context.WithCancel(s.ctx)

@@ -21,11 +21,22 @@ type clients struct {
 	pages      http.ServeMux
 	histograms map[*pod]prometheus.Histogram
 	random     *rand.Rand
+	// observed is told of each request.
+	observed func(*pod, time.Duration)
+	// serve wraps each pod's page.
+	serve func(*pod, http.Handler) http.Handler
 }
 
 // addClients must come before the agent starts, and after any disk or link.
 func (n *node) addClients() {
-	c := &clients{histograms: map[*pod]prometheus.Histogram{}, random: rand.New(rand.NewPCG(1, 1))}
+	if n.clients != nil {
+		return
+	}
+	c := &clients{
+		histograms: map[*pod]prometheus.Histogram{}, random: rand.New(rand.NewPCG(1, 1)),
+		observed: func(*pod, time.Duration) {}, serve: func(_ *pod, page http.Handler) http.Handler { return page },
+	}
+	n.clients = c
 	n.kernel.devices = append(n.kernel.devices, c.advance)
 	n.adapt = append(n.adapt, func(o *agent.Options) { o.StandIns.Scrapes = c })
 }
@@ -43,13 +54,14 @@ func (c *clients) advance(pods []*pod, span time.Duration) {
 		if p.serves > 0 && c.histograms[p] == nil {
 			c.listen(p)
 		}
-		if !p.running {
+		if !p.running || p.answersNothing {
 			continue
 		}
 		for range int(p.serves * span.Seconds()) {
 			latency := time.Duration(float64(p.meanLatency()) * (0.75 + c.random.Float64()/2))
 			p.latencies = append(p.latencies, latency)
 			c.histograms[p].Observe(latency.Seconds())
+			c.observed(p, latency)
 		}
 	}
 }
@@ -61,7 +73,7 @@ func (c *clients) listen(p *pod) {
 	registry := prometheus.NewRegistry()
 	registry.MustRegister(c.histograms[p])
 	p.object.Status.PodIP = fmt.Sprint("10.244.0.", len(c.histograms))
-	c.pages.Handle(p.object.Status.PodIP+"/metrics", promhttp.HandlerFor(registry, promhttp.HandlerOpts{}))
+	c.pages.Handle(p.object.Status.PodIP+"/metrics", c.serve(p, promhttp.HandlerFor(registry, promhttp.HandlerOpts{})))
 }
 
 // meanLatency has a request wait for a CPU, then for one sync and for one call, if the pod makes any.

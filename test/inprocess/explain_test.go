@@ -10,11 +10,12 @@ import (
 	"github.com/headroom-dev/headroom/api"
 	"github.com/headroom-dev/headroom/cli/explain"
 	"github.com/headroom-dev/headroom/internal/plan"
+	"github.com/headroom-dev/headroom/metrics/harm"
 	"github.com/headroom-dev/headroom/metrics/health"
 )
 
 // incident is the only one with a symptom that explain shows for a pod.
-func (u *user) incident(p *pod, symptom health.Symptom) health.Incident {
+func (u *user) incident(p *pod, symptom harm.Symptom) health.Incident {
 	u.Helper()
 	var account explain.Account
 	out := u.says("headroom explain pod " + p.name + " --since=10m -o=json")
@@ -30,22 +31,21 @@ func (u *user) incident(p *pod, symptom health.Symptom) health.Incident {
 }
 
 // expectCulprit gives the agent's limit time to help, deletes the culprit, and expects explain to still name it first.
-func (u *user) expectCulprit(r rivals, symptom health.Symptom, policy api.FeatureName) {
+func (u *user) expectCulprit(r rivals, symptom harm.Symptom, policy api.FeatureName) {
 	u.Helper()
 	u.run(30 * time.Second)
 	did := u.incident(r.service, symptom).Response
 	if did == nil || !did.Helped || !slices.Contains(did.Policies, policy) {
 		u.Errorf("the response is %+v", did)
 	}
-	at := time.Now().Format("15:04")
 	u.delete(r.batch)
 	u.await("the culprit's end", time.Minute, func() bool { return r.batch.ended })
 	u.run(time.Minute)
 	in := u.incident(r.service, symptom)
-	if in.Cause != health.Batch || len(in.Suspects) == 0 || in.Suspects[0].Pod.UID != r.batch.object.UID {
+	if in.Cause != harm.Batch || len(in.Suspects) == 0 || in.Suspects[0].Pod.UID != r.batch.object.UID {
 		u.Errorf("the incident is %+v", in)
 	}
-	u.says("headroom explain pod "+r.service.name+" --at "+at,
+	u.says("headroom explain pod "+r.service.name+" --at "+in.Start.Local().Format("15:04"),
 		"Yes, by batch work ("+r.batch.object.Namespace+"/"+r.batch.name, "limited batch work, and that helped")
 }
 
@@ -64,11 +64,11 @@ func TestExplainNamesWhoTookTheCPU(t *testing.T) {
 
 		r.batch.wantsCPU = 8 * nodeCPU
 		n.run(20 * time.Second)
-		if in := u.incident(r.service, health.CPUWait); in.Level < 30 {
+		if in := u.incident(r.service, harm.CPUWait); in.Level < 30 {
 			n.Errorf("the incident is %+v", in)
 		}
 		n.configure("cpu: {qos: {enabled: false}, tail: {enabled: false}, suppress: {waitPercent: 5}}")
-		u.expectCulprit(r, health.CPUWait, api.FeatureCPUSuppress)
+		u.expectCulprit(r, harm.CPUWait, api.FeatureCPUSuppress)
 		u.says("headroom explain pod capped", "Yes, but not by batch work. It was its own limit")
 
 		n.expectEvent("service", health.EventReason, "waited for a CPU")
@@ -97,7 +97,7 @@ func TestExplainNamesWhoTookTheLink(t *testing.T) {
 		n.runPod(quietJob("innocent")).sendsToNode = 10 * linkRate
 		n.run(15 * time.Second)
 		r.batch.transfers = flowing(plan.Outbound)
-		u.expectCulprit(r, health.NetworkDelay, api.FeatureNetworkQoS)
+		u.expectCulprit(r, harm.NetworkDelay, api.FeatureNetworkQoS)
 	})
 }
 
@@ -117,10 +117,10 @@ func TestExplainNamesWhoTookTheDisk(t *testing.T) {
 
 		r.batch.writes = 4 * diskRate
 		n.run(20 * time.Second)
-		if in := u.incident(r.service, health.DiskStall); in.Cause != health.Batch {
+		if in := u.incident(r.service, harm.DiskStall); in.Cause != harm.Batch {
 			n.Errorf("the incident is %+v", in)
 		}
 		n.configure("")
-		u.expectCulprit(r, health.DiskStall, api.FeatureDiskQoS)
+		u.expectCulprit(r, harm.DiskStall, api.FeatureDiskQoS)
 	})
 }

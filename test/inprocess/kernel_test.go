@@ -169,12 +169,16 @@ func (k *kernel) showMemory(dir string, used api.Bytes, stall time.Duration) {
 	k.show(dir, "memory.pressure", pressureLine+strconv.FormatInt(stall.Microseconds(), 10))
 }
 
-// least is the tightest number that a file holds in any of a pod's cgroups.
+// least is the tightest number that a file holds in any of a pod's cgroups. A quota is for 100 ms.
 func (k *kernel) least(p *pod, name string) (least float64, dir string) {
 	least = math.Inf(1)
 	for _, level := range p.levels() {
-		word, _, _ := strings.Cut(k.readOnce(level, name), " ")
-		if n, err := strconv.ParseFloat(word, 64); err == nil && n <= least {
+		word, rest, _ := strings.Cut(k.readOnce(level, name), " ")
+		n, err := strconv.ParseFloat(word, 64)
+		if period, _ := strconv.ParseFloat(rest, 64); period > 0 {
+			n = n * 100_000 / period
+		}
+		if err == nil && n <= least {
 			least = n
 			dir = level
 		}

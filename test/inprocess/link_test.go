@@ -73,7 +73,7 @@ func (l *link) namespaceOf(p *pod) *netNamespace {
 		return l.namespaces[dir]
 	}
 	l.namespaces[dir] = new(netNamespace)
-	if p.object.Spec.HostNetwork {
+	if p.object.Spec.HostNetwork || p.lateNetwork {
 		l.kernel.symlink("proc/1/ns", p.sandboxProcess()+"/ns")
 	} else {
 		l.kernel.tree.Write(p.sandboxProcess()+"/ns/net", "")

@@ -41,6 +41,7 @@ type node struct {
 	kernel  *kernel
 	kubelet kubelet
 	pods    []*pod
+	clients *clients
 	// each runs after every tick, for checks that must always hold.
 	each func()
 	// adapt lets optional stand-ins change the options of each agent that starts.

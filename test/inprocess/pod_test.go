@@ -40,6 +40,8 @@ type podSpec struct {
 	sendsToNode plan.Rate
 	// With clients, it serves so many requests a second.
 	serves float64
+	// With the BPF programs, its requests are timed on port 8080, unless it multiplexes them.
+	multiplexes bool
 	// exitTakes is how long it goes on after SIGTERM, within its grace period of 30 s.
 	exitTakes time.Duration
 	// replaced gives it a controller, which makes a new pod as soon as it is deleted.
@@ -78,6 +80,8 @@ type pod struct {
 	diskWait, roundTrip time.Duration
 	latencies           []time.Duration
 	restarts            int
+	// answersNothing is set while it is stuck, and lateNetwork while its sandbox is still on the node's network.
+	answersNothing, lateNetwork bool
 }
 
 func resourceList(text string) corev1.ResourceList {

@@ -86,7 +86,8 @@ func (n *node) addNamespaces(names ...string) {
 
 // This node has no disk, link or threads. The scenes in package qos cover the policies for those.
 func TestATenantReadsNothingOfAnother(t *testing.T) {
-	const weightless = "cpu: {qos: {enabled: false}, suppress: {%s}}\neviction: {cpu: {starvedFor: 20s}}"
+	const weightless = "cpu: {qos: {enabled: false}, tail: {enabled: false}, suppress: {%s}}\n" +
+		"eviction: {cpu: {starvedFor: 20s}}"
 	simulate(t, func(n *node) {
 		n.addNamespaces("bank", "studio")
 		n.configure(fmt.Sprintf(weightless, "waitPercent: 100"))

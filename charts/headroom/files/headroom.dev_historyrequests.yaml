@@ -18,8 +18,8 @@ spec:
     schema:
       openAPIV3Schema:
         description: |-
-          HistoryRequest asks a node's agent about one pod of the request's namespace. "headroom explain" makes and deletes
-          one for a caller who may not read all of a node's records. The agent deletes it after a minute.
+          HistoryRequest asks a node's agent about the pods of the request's namespace. The headroom command makes and
+          deletes one for a caller who may not read all of a node's figures. The agent deletes it after a minute.
         properties:
           apiVersion:
             description: |-
@@ -52,8 +52,9 @@ spec:
                 maxLength: 253
                 type: string
               podName:
+                description: PodName is empty to ask for the present use of all the
+                  namespace's pods on the node.
                 maxLength: 253
-                minLength: 1
                 type: string
               to:
                 format: int64
@@ -61,7 +62,6 @@ spec:
             required:
             - from
             - nodeName
-            - podName
             - to
             type: object
             x-kubernetes-validations:

@@ -779,6 +779,30 @@ spec:
                       required:
                       - priorityPercent
                       type: object
+                    requests:
+                      description: Requests is set for a service with a class or a
+                        latency target, once it has had requests.
+                      properties:
+                        p50Microseconds:
+                          format: int32
+                          type: integer
+                        p99Microseconds:
+                          format: int32
+                          type: integer
+                        perSecond:
+                          description: PerSecond is absent if the requests cannot
+                            be measured, and the percentiles also if there were none.
+                          format: int32
+                          type: integer
+                        port:
+                          description: Port is absent if the figures come from the
+                            histogram that the pod's latency target names.
+                          format: int32
+                          type: integer
+                        reason:
+                          description: Reason says why they cannot be measured.
+                          type: string
+                      type: object
                     throttledPercent:
                       description: ThrottledPercent is the share of quota periods
                         in which a CPU quota ran out.

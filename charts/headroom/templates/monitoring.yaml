@@ -60,6 +60,8 @@ spec:
       app.kubernetes.io/name: headroom-agent
   podMetricsEndpoints:
     - port: metrics
+      # The series about a pod have its own namespace and name.
+      honorLabels: true
       authorization:
         credentials: {name: headroom-pod-metrics, key: token}
       # The rules and the dashboard go by these two labels.

@@ -48,7 +48,7 @@ rules:
     # A WebSocket starts with a GET.
     verbs: [get, create]
 ---
-# Bound in one namespace, this lets its owner explain its pods, and see no other's.
+# Bound in one namespace, this lets its owner see and explain its pods, and no other's.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:

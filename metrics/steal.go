@@ -8,38 +8,22 @@ import (
 	"github.com/headroom-dev/headroom/api"
 )
 
-// PromptWakeup is the delay that a thread can expect between waking and running on a
-// quiet node: an interrupt, leaving an idle state, and a short wait behind the pod's other threads.
-const PromptWakeup = 50 * time.Microsecond
-
-// Wakeups measures how long a pod's threads waited for a CPU each time they became runnable, after a sleep
-// or a preemption.
-type Wakeups struct {
-	Count int64
-	// Delay is their total wait.
-	Delay time.Duration
-	// Late is the wait beyond PromptWakeup per wake-up. Many short waits add nothing to it, so it follows
-	// the tail where Delay does not. Like PSI, it is an average over the CPUs that the pod uses.
-	Late time.Duration
-}
-
-// Plus adds up two spans, or two threads.
-func (w Wakeups) Plus(other Wakeups) Wakeups {
-	return Wakeups{w.Count + other.Count, w.Delay + other.Delay, w.Late + other.Late}
-}
-
-// threadWakeups is for one thread between two readings. Taking each thread and span
-// on its own keeps a stall from vanishing among prompt wake-ups elsewhere.
-func threadWakeups(count int64, delay time.Duration) Wakeups {
-	return Wakeups{Count: count, Delay: delay, Late: max(0, delay-time.Duration(count)*PromptWakeup)}
-}
-
 const (
 	// ThrottleLag is how long after running into its own CPU limit a pod may still wait because of that.
 	ThrottleLag = 2 * time.Second
 	// StealFactor is how much waiting each unit of steal time explains: the wait itself, and the backlog after it.
 	StealFactor = 2
 )
+
+// StealExplains is the share of a second's time, or of its requests, that the hypervisor may have delayed.
+func (s *Snapshot) StealExplains() api.Percent {
+	// The kernel counts steal time in ticks of 10 ms. One of those is mostly the sum of many harmless delays.
+	const leastStolen = 1
+	if s.Stolen.Value < leastStolen {
+		return 0
+	}
+	return StealFactor * s.Stolen.Value
+}
 
 // readStolen reads steal time. It does so only when wanted, since the kernel is slow to generate /proc/stat
 // on a large machine.

@@ -13,29 +13,20 @@ import (
 	"github.com/headroom-dev/headroom/internal/workload"
 )
 
-func TestLateWakeupsAndStolenTime(t *testing.T) {
+func TestStolenTime(t *testing.T) {
 	for _, version := range []cgroup.Version{cgroup.V1, cgroup.V2} {
 		h := newHost(t, version)
 		pods := []*workload.Pod{
 			{Key: workload.PodKey{UID: "s", QoS: corev1.PodQOSGuaranteed}, Class: api.ClassLatency},
 			{Key: workload.PodKey{UID: "b", QoS: corev1.PodQOSBestEffort}, Class: api.ClassBatch},
 		}
-		h.Write("cgroup/cpu/kubepods/pods/c1/tasks", "7\n8")
-		h.Write("cgroup/kubepods/pods/c1/cgroup.threads", "7\n8")
 		var s *Snapshot
 		for second := range 5 {
 			h.set("/", counters{cpu: 1500 * second})
 			h.set("/kubepods/pods", counters{cpu: 400 * second})
 			h.set("/kubepods/besteffort/podb", counters{cpu: 1000 * second})
-			// One thread waits 10 µs at each of 10,000 wake-ups, and the other 2 ms at each of 10.
-			h.Write("proc/7/schedstat", fmt.Sprint(second*2e8, second*1e8, second*10_000))
-			h.Write("proc/8/schedstat", fmt.Sprint(second*2e8, second*2e7, second*10))
 			h.Write("proc/stat", fmt.Sprintf("cpu  1 2 3 4 5 6 7 %d 0 0\ncpu0 1 2 3 4 5 6 7 8 0 0", 6*second))
 			s = h.sampler.Sample(start().Add(time.Duration(second)*time.Second), pods, workload.Amount{}, true)
-		}
-		want := Wakeups{Count: 10_010, Delay: 120 * time.Millisecond, Late: 20*time.Millisecond - 10*PromptWakeup}
-		if got := s.Pods[0].Recent.Wakeups; got != want {
-			t.Errorf("v%d: the wake-ups are %+v, not %+v", version, got, want)
 		}
 		if s.Stolen != Some[api.Percent](3) {
 			t.Errorf("v%d: 60 ms a second on 2 CPUs gave %+v", version, s.Stolen)
