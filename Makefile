@@ -112,7 +112,7 @@ endif
 
 bench: lab-programs bench-program ## Measure, and write docs/reference/figures.md; ARGS=-h lists options
 	go build -o bin/ ./test/kernels
-	bash -c '. hack/packages.sh && need cpio:cpio'
+	bash -c '. hack/packages.sh && need cpio:cpio tcpdump:tcpdump'
 	java=$$(hack/tool java) && qemu=$$(hack/tool qemu) && \
 	kernels=$$(for kernel in 6.1 6.12 newest; do KERNEL=$$kernel hack/tool kernel || exit; done) || exit; \
 	$(LAB) run -scheduler -servers $(if $(findstring disk,$(ARGS)),-guest) \

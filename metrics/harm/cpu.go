@@ -51,10 +51,7 @@ func (e *examination) judgePressure() Signal {
 // the usual waiting behind the others.
 func (e *examination) judgeRunQueue() (worst Signal) {
 	q := &e.pod.RunQueue
-	late := map[Cause]Level{Daemons: Level(q.Daemons), Itself: Level(q.Idle)}
-	if e.pod.Throttled.Value < throttledFrom {
-		late[OwnLimit] = Level(q.OwnLimit)
-	}
+	late := map[Cause]Level{Daemons: Level(q.Daemons), OwnLimit: Level(q.OwnLimit), Itself: Level(q.Idle)}
 	for i := 0; i < len(e.Pods) && len(q.Pods) > 0; i++ {
 		late[e.kindOf(&e.Pods[i])] += Level(q.Pods[e.Pods[i].Cgroup])
 	}
@@ -69,6 +66,10 @@ func (e *examination) judgeRunQueue() (worst Signal) {
 		if i == 0 || isMoreToBlame(&part, &worst) {
 			worst = part
 		}
+	}
+	// Throttling tells of that.
+	if worst.Cause == OwnLimit && e.pod.Throttled.Value >= throttledFrom {
+		worst = Signal{Pod: e.pod, Symptom: CPUWait}
 	}
 	worst.Level = level
 	worst.Usual = usual

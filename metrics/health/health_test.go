@@ -300,7 +300,12 @@ func TestTheHolderOfTheCPUIsBlamedAndNoBusierPod(t *testing.T) {
 		"another service":      {func(n *node) { n.holds(n.add("shop", "db", api.ClassNone), 9) }, harm.OtherServices, "db"},
 		"a daemon":             {func(n *node) { n.service.RunQueue.Daemons = 9 }, harm.Daemons, ""},
 		"its own limit":        {func(n *node) { n.service.RunQueue.OwnLimit = 9 }, harm.OwnLimit, ""},
-		"its own threads":      {func(n *node) { n.holds(n.service, 40) }, harm.Itself, ""},
+		"mostly its own limit": {func(n *node) {
+			n.service.Throttled.Value = 80
+			n.service.RunQueue.OwnLimit = 50
+			n.holds(&n.Pods[1], 3)
+		}, harm.OwnLimit, ""},
+		"its own threads": {func(n *node) { n.holds(n.service, 40) }, harm.Itself, ""},
 		"steal time": {func(n *node) {
 			n.Stolen = metrics.Some[api.Percent](10)
 			n.holds(&n.Pods[1], 9)

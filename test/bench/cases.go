@@ -10,6 +10,7 @@ import (
 const onlyUsage = `run only these cases, with commas between:
 servers, or a part of it, as in {redis,nginx,postgres,go,jvm}{,-compile,-xz,-memory};
 redis-caller, redis-guaranteed, redis-shipper, burstable; bare- before any of those pairs; guard; kernels;
+requests, causes, programs;
 ceiling, delays, burst, spinner, newnode, lending, choosing, nri;
 target{,-moderate,-heavy,-peak,-redis,-quota,-busy,-link}, trial, savings;
 network, or network-{out,in}{,-50,-halved}, network-alone, network-long;
@@ -36,6 +37,7 @@ func (b *bench) defaults() []benchmark {
 		all = append(all, bind(c.name, b.target, c))
 	}
 	return slices.Concat(all, b.networkCases(), []benchmark{
+		{"requests", b.requests}, {"causes", b.causes}, {"programs", b.programs},
 		{"ceiling", b.ceiling}, {"delays", b.delays}, {"burst", b.burst}, {"spinner", b.spinner},
 		{"newnode", b.newNode}, {"lending", lending}, {"choosing", choosing}, {"nri", b.nri},
 		{"traces", b.traces}, {"shapes", b.shapes}, {"throughput", b.throughput}, {"jobs", b.jobs},

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net/http"
 	"os"
 	"strconv"
 	"strings"
@@ -137,12 +136,27 @@ func apiWrites(mark string) int {
 // series is the agent's Prometheus series, by name and labels.
 type series map[string]float64
 
-func (b *bench) series(ctx context.Context) (series, error) {
+func (b *bench) series(ctx context.Context) (series, error) { return b.scrape(ctx, "") }
+
+// podSeries includes those about pods.
+func (b *bench) podSeries(ctx context.Context) (series, error) {
+	// These fail if an earlier call has made them.
+	_, _ = b.cluster.Kubectl(ctx, "create", "serviceaccount", "prometheus")
+	_, _ = b.cluster.Kubectl(ctx, "create", "clusterrolebinding", "prometheus",
+		"--clusterrole=headroom-pod-metrics", "--serviceaccount=default:prometheus")
+	token, err := b.cluster.Kubectl(ctx, "create", "token", "prometheus")
+	if err != nil {
+		return nil, err
+	}
+	return b.scrape(ctx, token)
+}
+
+func (b *bench) scrape(ctx context.Context, token string) (series, error) {
 	agents, err := b.node.Agents(ctx)
 	if err != nil || len(agents) != 1 {
 		return nil, errors.Join(err, errors.New("the node does not have one agent"))
 	}
-	text, err := cluster.Fetch(ctx, http.MethodGet, "http://"+agents[0].Status.PodIP+":9753/metrics")
+	text, err := cluster.Scrape(ctx, "http://"+agents[0].Status.PodIP+":9753/metrics", token)
 	all := series{}
 	for line := range strings.Lines(text) {
 		if i := strings.LastIndex(line, " "); i > 0 && line[0] != '#' {

@@ -4,6 +4,7 @@
 package main
 
 import (
+	"errors"
 	"flag"
 	"fmt"
 	"log"
@@ -41,6 +42,7 @@ func main() {
 		ship    = flag.Int("ship", 0, "log records to compress each second")
 		cost    = flag.Duration("cost", 2*time.Millisecond, "CPU time of a request")
 		spin    = flag.Int("spin", 0, "number of spinning threads")
+		storm   = flag.Int("storm", 0, "pairs of threads on each CPU that do nothing but wake each other")
 		holdMiB = flag.Int("hold", 0, "MiB of memory to keep in use")
 		bursty  = flag.Bool("bursty", false, "take requests for 100 ms at a time, with 400 ms of silence between")
 		job     = flag.Duration("job", 0, "exit after this long, and print the millicores used meanwhile")
@@ -81,7 +83,7 @@ func main() {
 
 	spinners := new(spinners)
 	heap := new(heap)
-	if err := heap.resize(*holdMiB); err != nil {
+	if err := errors.Join(heap.resize(*holdMiB), startStorm(*storm)); err != nil {
 		log.Fatal(err)
 	}
 	spinners.resize(*spin, anyCPU)

@@ -99,11 +99,18 @@ http {
 	keepalive_time 24h;
 	server {
 		listen 8000 reuseport;
+		listen 8443 ssl reuseport;
+		ssl_certificate /tmp/tls.crt;
+		ssl_certificate_key /tmp/tls.key;
+		ssl_protocols TLSv1.2 TLSv1.3;
 		root /tmp;
 	}
 }`
 
 func startNginx(workers int) error {
+	if err := writeCertificate(); err != nil {
+		return err
+	}
 	if err := os.WriteFile("/tmp/page.html", []byte(page()), 0o644); err != nil {
 		return err
 	}
