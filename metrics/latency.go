@@ -22,7 +22,7 @@ type Latency struct {
 	From      time.Time
 	// Span is zero on those ticks.
 	Span time.Duration
-	// Last is the latest reading that the loop has had of the pod's own histogram, which may be seconds old.
+	// Last is the latest reading, on a tick that brings no new one.
 	Last     Histogram
 	LastSpan time.Duration
 	// Overdue is set if no request has completed for longer than the pod's recent pace explains.

@@ -16,7 +16,9 @@ type RunQueueProgram interface {
 	Follow(pod cgroup.Path, protected bool) error
 	Waited(pod cgroup.Path) time.Duration
 	Take(pod cgroup.Path) *bpf.Delays
-	TakeProtectedTime(span time.Duration) []time.Duration
+	TakeCPUs(span time.Duration) []bpf.CPU
+	Pause()
+	Resume() error
 	loaded
 }
 
@@ -49,7 +51,9 @@ func kernelPrograms() Programs {
 type program[T loaded] struct {
 	value            T
 	enabled, running bool
-	loadErr          error
+	// paused is set for a second in which a storm of switches is not timed.
+	paused  bool
+	loadErr error
 	// podErr is the first pod's that could not be followed on the last full tick.
 	podErr error
 }

@@ -18,8 +18,10 @@ import (
 
 // runQueue gives every pod the same waits, and has protected pods use 40% of CPU 1.
 type runQueue struct {
-	waited time.Duration
-	delays bpf.Delays
+	waited   time.Duration
+	delays   bpf.Delays
+	switches uint32
+	paused   bool
 }
 
 func (*runQueue) Follow(cgroup.Path, bool) error     { return nil }
@@ -28,12 +30,20 @@ func (*runQueue) Close()                             {}
 func (q *runQueue) Waited(cgroup.Path) time.Duration { return q.waited }
 func (q *runQueue) Take(cgroup.Path) *bpf.Delays     { return &q.delays }
 
-func (*runQueue) TakeProtectedTime(span time.Duration) []time.Duration {
-	return []time.Duration{0, span * 2 / 5}
+func (q *runQueue) Pause() { q.paused = true }
+
+func (q *runQueue) Resume() error {
+	q.paused = false
+	return nil
+}
+
+func (q *runQueue) TakeCPUs(span time.Duration) []bpf.CPU {
+	return []bpf.CPU{{Switches: q.switches}, {Protected: span * 2 / 5}}
 }
 
 func (h host) addRunQueue() *runQueue {
 	q := new(runQueue)
+	h.sampler.Configure(api.Settings{})
 	h.sampler.host.Programs.RunQueue = func(cgroup.Layout) (RunQueueProgram, error) { return q, nil }
 	h.sampler.Configure(api.DefaultSettings())
 	return q
@@ -45,6 +55,8 @@ type server struct {
 	pod     workload.Pod
 	ports   []bpf.Port
 	seconds int
+	// millicores is its CPU use.
+	millicores int
 }
 
 func (*server) Follow(cgroup.Path, uint16) error       { return nil }
@@ -54,7 +66,7 @@ func (s *server) Take(cgroup.Path) ([]bpf.Port, error) { return s.ports, nil }
 
 func newServer(t *testing.T, loadErr error) *server {
 	t.Helper()
-	s := &server{host: newHost(t, cgroup.V2)}
+	s := &server{host: newHost(t, cgroup.V1), millicores: 100}
 	s.pod = workload.Pod{Key: workload.PodKey{UID: "s", QoS: corev1.PodQOSGuaranteed}, Class: api.ClassLatency}
 	s.sampler.host.Programs.Requests = func(cgroup.Layout) (RequestsProgram, error) { return s, loadErr }
 	s.sampler.Configure(api.DefaultSettings())
@@ -65,7 +77,7 @@ func (s *server) run(seconds int, ports ...bpf.Port) (snapshot *Snapshot, latenc
 	s.ports = ports
 	for range seconds {
 		s.seconds++
-		s.set("/kubepods/pods", counters{cpu: 100 * s.seconds})
+		s.set("/kubepods/pods", counters{cpu: s.millicores * s.seconds})
 		now := start().Add(time.Duration(s.seconds) * time.Second)
 		snapshot = s.sampler.Sample(now, []*workload.Pod{&s.pod}, workload.Amount{}, true)
 	}
@@ -101,6 +113,34 @@ func TestAnUnclearPortGivesNoFigure(t *testing.T) {
 	}
 	if _, l := s.run(60, served(8080, 1000, true)); l.Problem != "" || l.Histogram.Count() != 1000 {
 		t.Errorf("a minute later, got %+v", l)
+	}
+}
+
+func TestWhatIsCostlyIsTimedEveryOtherSecond(t *testing.T) {
+	for requests, want := range map[uint32]int{20_000: 10, 80_000: 5} {
+		s := newServer(t, nil)
+		s.millicores = 1000
+		queue := s.addRunQueue()
+		queue.switches = 2 * requests
+		var timed, queued int
+		for second := range 15 {
+			if !queue.paused {
+				queue.waited += 300 * time.Millisecond
+			}
+			snapshot, l := s.run(1, served(8080, requests, true))
+			if pod := snapshot.Pods[0]; second >= 5 {
+				timed += int(l.Span.Seconds())
+				if !pod.RunQueue.Paused {
+					queued++
+				}
+				if max(l.Histogram.Count(), l.Last.Count()) != float64(requests) || pod.CPUPressure != Some[api.Percent](30) {
+					t.Errorf("got %v requests, and a pressure of %v", l.Histogram.Count(), pod.CPUPressure)
+				}
+			}
+		}
+		if timed != want || queued != want {
+			t.Errorf("at %d a second, requests were timed in %d of 10 seconds, and waits in %d", requests, timed, queued)
+		}
 	}
 }
 

@@ -8,6 +8,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/headroom-dev/headroom/api"
 	"github.com/headroom-dev/headroom/internal/bpf"
 	"github.com/headroom-dev/headroom/internal/sysfile"
 )
@@ -30,6 +31,8 @@ type podPorts struct {
 	// err is why the programs are not on the pod, and triedAt when that was found.
 	err     error
 	triedAt time.Time
+	// paused is set while the programs are off the pod for a second, and isNew if the last tick has read them.
+	paused, isNew bool
 }
 
 type port struct {
@@ -87,6 +90,11 @@ func (p *podSampler) readRequests(now time.Time) (l Latency) {
 		l.Problem = chosen.whyUnclear()
 		return l
 	}
+	if !p.ports.isNew {
+		l.Last = chosen.requests
+		l.LastSpan = time.Second
+		return l
+	}
 	l.Histogram = chosen.requests
 	l.From = p.sampler.fullAt
 	l.Span = now.Sub(l.From)
@@ -111,6 +119,11 @@ func (p *podSampler) takePorts(now time.Time, wanted uint16) (problem string) {
 		ports.err = program.value.Follow(p.sample.Cgroup, wanted)
 		ports.triedAt = now
 	}
+	ports.isNew = !ports.paused
+	if ports.paused {
+		ports.paused = false
+		return ""
+	}
 	var taken []bpf.Port
 	// Most pods that hardly run have never had a request, and each reading is a system call.
 	if ports.err == nil && (len(ports.all) > 0 || !p.sample.ReadSkipped) {
@@ -122,10 +135,22 @@ func (p *podSampler) takePorts(now time.Time, wanted uint16) (problem string) {
 	ports.all = slices.DeleteFunc(ports.all, func(old *port) bool {
 		return !slices.ContainsFunc(taken, func(t bpf.Port) bool { return t.Number == old.latest.Number })
 	})
+	var exchanges float64
 	for _, t := range taken {
-		ports.find(t.Number).add(t, p.sample.Listening.Declares(t.Number), now)
+		exchanges += ports.find(t.Number).add(t, p.sample.Listening.Declares(t.Number), now)
+	}
+	ports.paused = isCostly(exchanges/now.Sub(p.sampler.fullAt).Seconds(), p.sample.CPU.Value)
+	if ports.paused {
+		program.value.Forget(p.sample.Cgroup)
 	}
 	return ""
+}
+
+// isCostly reports whether a pod should be timed only every other second. An exchange costs the programs about 300 ns,
+// which matters only to a server that is close to saturation and takes little longer for a request.
+func isCostly(perSecond float64, used api.Millicores) bool {
+	const cost, mostShare, busy = 300 * time.Nanosecond, 0.01, 500
+	return used >= busy && perSecond*cost.Seconds() > mostShare*float64(used)/1000
 }
 
 // find adds the port if it is new.
@@ -138,11 +163,11 @@ func (ports *podPorts) find(number uint16) *port {
 	return added
 }
 
-func (p *port) add(latest bpf.Port, isDeclared bool, now time.Time) {
+func (p *port) add(latest bpf.Port, isDeclared bool, now time.Time) (exchanges float64) {
 	p.wasWaiting = p.latest.IsWaiting
 	p.latest = latest
 	p.requests = fromKernel(&latest.Requests)
-	exchanges := p.requests.Count()
+	exchanges = p.requests.Count()
 	for _, count := range latest.Unclear {
 		exchanges += float64(count)
 	}
@@ -158,6 +183,7 @@ func (p *port) add(latest bpf.Port, isDeclared bool, now time.Time) {
 	if exchanges > 0 {
 		p.judgeClarity()
 	}
+	return exchanges
 }
 
 func (p *port) judgeClarity() {

@@ -9,8 +9,8 @@ import (
 
 // RunQueue is how a pod's threads waited for a CPU in the last second.
 type RunQueue struct {
-	// Known is unset without the BPF programs.
-	Known bool
+	// Known is unset without the BPF programs. Paused is set, and the rest is zero, if they left this second out.
+	Known, Paused bool
 	// Waits has each wait, after a sleep or a preemption.
 	Waits Histogram
 	// The others divide the pod's lateness by what kept the CPU from it. Lateness is the share of time that it spent
@@ -34,6 +34,7 @@ type podRunQueue struct {
 	followed bool
 	// waited is the kernel's sum as last read, and pressure is that on the scale of PSI.
 	waited, pressure time.Duration
+	readAt           time.Time
 }
 
 // readRunQueue returns the pod's total waiting, on the scale of PSI. That averages over the CPUs that a cgroup uses,
@@ -44,17 +45,21 @@ func (p *podSampler) readRunQueue(now time.Time, full bool) Maybe[time.Duration]
 	if full {
 		wasFollowed := q.followed
 		q.followed = program.running && program.noteFollowed(program.value.Follow(pod, !p.sample.Batch()))
-		p.sample.RunQueue = RunQueue{Known: wasFollowed && q.followed && !p.sample.Batch()}
+		p.sample.RunQueue = RunQueue{Known: wasFollowed && q.followed && !p.sample.Batch(), Paused: program.paused}
 	}
 	if !q.followed || !program.running {
 		return Maybe[time.Duration]{}
 	}
-	if full && !p.sample.Batch() {
+	if program.paused {
+		// The last second's pressure stands for this one's.
+		q.pressure += time.Duration(float64(now.Sub(q.readAt)) * float64(p.sample.CPUPressure.Value) / 100)
+	} else if full && !p.sample.Batch() {
 		p.takeDelays(time.Duration(float64(now.Sub(p.sampler.fullAt)) * cpus))
 	}
 	waited := program.value.Waited(pod)
 	q.pressure += time.Duration(float64(max(0, waited-q.waited)) / cpus)
 	q.waited = waited
+	q.readAt = now
 	return Some(q.pressure)
 }
 
@@ -80,14 +85,27 @@ func (p *podSampler) takeDelays(whole time.Duration) {
 	}
 }
 
-func (s *Sampler) readProtectedLoad(snap *Snapshot) {
-	if !s.runQueue.running || !snap.Topology.SMT() || s.fullAt.IsZero() {
+// readCPUs also pauses the programs for every other second of a storm, which halves what they cost it.
+func (s *Sampler) readCPUs(snap *Snapshot) {
+	// A switch costs the programs about 130 ns, so at this rate they take 1.3% of a CPU.
+	const stormSwitchesPerSecond = 100_000
+	program := &s.runQueue
+	if !program.running || s.fullAt.IsZero() {
 		return
 	}
 	span := snap.Time.Sub(s.fullAt)
-	for cpu, ran := range s.runQueue.value.TakeProtectedTime(span) {
-		if used := api.Millicores(1000 * float64(ran) / float64(span)); used >= activeCPU {
-			snap.ProtectedLoad = append(snap.ProtectedLoad, CPULoad{CPU: cpu, Used: used})
+	cpus := program.value.TakeCPUs(span)
+	if program.paused {
+		program.paused = !program.noteFollowed(program.value.Resume())
+		return
+	}
+	for i, cpu := range cpus {
+		program.paused = program.paused || float64(cpu.Switches) > stormSwitchesPerSecond*span.Seconds()
+		if used := api.Millicores(1000 * float64(cpu.Protected) / float64(span)); used >= activeCPU && snap.Topology.SMT() {
+			snap.ProtectedLoad = append(snap.ProtectedLoad, CPULoad{CPU: i, Used: used})
 		}
+	}
+	if program.paused {
+		program.value.Pause()
 	}
 }

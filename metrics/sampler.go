@@ -155,7 +155,7 @@ func (s *Sampler) Sample(now time.Time, pods []*workload.Pod, allocatable worklo
 		s.forgetEnded(now)
 		s.readSharedIO(&snap)
 		chooseWatched(slices.Clone(s.inOrder))
-		s.readProtectedLoad(&snap)
+		s.readCPUs(&snap)
 		s.readRequests(&snap)
 		s.describePrograms(&snap)
 		s.fullAt = now

@@ -3,7 +3,6 @@ package bpf
 import (
 	"errors"
 	"fmt"
-	"slices"
 	"time"
 	"unsafe"
 
@@ -34,7 +33,7 @@ type Delays struct {
 type RunQueue struct {
 	layout       cgroup.Layout
 	objects      runQueueObjects
-	open         closers
+	open, hooks  closers
 	delays, cpus *ebpf.Memory
 	generation   uint32
 
@@ -79,11 +78,23 @@ func (q *RunQueue) load() error {
 	var delaysErr, cpusErr error
 	q.delays, delaysErr = q.objects.Delays.Memory()
 	q.cpus, cpusErr = q.objects.Cpus.Memory()
-	return errors.Join(delaysErr, cpusErr, q.open.trace(q.objects.OnSwitch, q.objects.OnMigrate))
+	return errors.Join(delaysErr, cpusErr, q.Resume())
 }
 
 // Close ends the programs.
-func (q *RunQueue) Close() { q.open.close() }
+func (q *RunQueue) Close() {
+	q.Pause()
+	q.open.close()
+}
+
+// Pause takes the programs off the scheduler. Calling them is most of their cost, so they cannot sample by themselves.
+func (q *RunQueue) Pause() { q.hooks.close() }
+
+// Resume ends a pause.
+func (q *RunQueue) Resume() error {
+	q.Pause()
+	return errors.Join(q.nextGeneration(), q.hooks.trace(q.objects.OnSwitch, q.objects.OnMigrate))
+}
 
 // Follow starts to count a pod's waits, or changes whether it is protected. It does nothing if neither is needed.
 func (q *RunQueue) Follow(pod cgroup.Path, protected bool) error {
@@ -178,20 +189,27 @@ func (q *RunQueue) Take(pod cgroup.Path) *Delays {
 	return d
 }
 
-// TakeProtectedTime returns how long protected pods have run on each CPU since the last call, which was span ago.
-func (q *RunQueue) TakeProtectedTime(span time.Duration) []time.Duration {
-	before := slices.Clone(q.lastCPUs)
-	times := make([]time.Duration, len(before))
+// CPU is what one CPU has done.
+type CPU struct {
+	Switches uint32
+	// Protected is how long protected pods have run on it.
+	Protected time.Duration
+}
+
+// TakeCPUs covers the time since the last call, which was span ago.
+func (q *RunQueue) TakeCPUs(span time.Duration) []CPU {
+	all := make([]CPU, len(q.lastCPUs))
 	for i := range q.lastCPUs {
-		cpu := &q.lastCPUs[i]
-		readElement(q.cpus, i, cpu)
-		times[i] = min(span, time.Duration(cpu.ProtectedTicks-before[i].ProtectedTicks)*tick)
+		before, now := q.lastCPUs[i], &q.lastCPUs[i]
+		readElement(q.cpus, i, now)
+		all[i].Switches = now.Switches - before.Switches
+		all[i].Protected = min(span, time.Duration(now.ProtectedTicks-before.ProtectedTicks)*tick)
 		// A run is counted only when it ends.
-		if cpu.Turns == before[i].Turns && cpu.Runs[int(cpu.Turns)%len(cpu.Runs)].Holder.IsProtected {
-			times[i] = span
+		if now.Turns == before.Turns && now.Runs[int(now.Turns)%len(now.Runs)].Holder.IsProtected {
+			all[i].Protected = span
 		}
 	}
-	return times
+	return all
 }
 
 // stride is the distance between an array's elements, which the kernel aligns to 8 bytes.

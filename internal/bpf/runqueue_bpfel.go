@@ -15,15 +15,17 @@ import (
 
 type runQueueCpu struct {
 	_              structs.HostLayout
+	Switches       uint32
 	ProtectedTicks uint32
 	Turns          uint32
+	_              [4]byte
 	Runs           [16]struct {
 		_      structs.HostLayout
 		Since  uint64
 		Holder runQueueMember
 		_      [4]byte
 	}
-	Padding [56]uint8
+	Padding [48]uint8
 }
 
 type runQueueDelays struct {
@@ -50,10 +52,11 @@ type runQueueMember struct {
 }
 
 type runQueueThread struct {
-	_         structs.HostLayout
-	Pid       int32
-	CarriedNs uint32
-	CountedNs uint64
+	_          structs.HostLayout
+	Pid        int32
+	Generation uint32
+	CarriedNs  uint64
+	CountedNs  uint64
 }
 
 // Names of all BPF objects in the ELF.

@@ -3,6 +3,7 @@ package bpf
 import (
 	"os"
 	"os/exec"
+	"slices"
 	"testing"
 	"time"
 
@@ -78,14 +79,17 @@ func TestKernelNamesWhoHeldTheCPU(t *testing.T) {
 	blames("its own thread", func(l lab) { l.spin(container, 1) },
 		func(d *Delays) time.Duration { return d.Pods[service] })
 
-	q.TakeProtectedTime(time.Hour)
+	q.TakeCPUs(time.Hour)
 	l.await("the service's time", func() bool {
-		times := q.TakeProtectedTime(time.Hour)
-		if times[0] > 0 {
-			t.Fatalf("the service is on CPU 1, and got %v", times)
+		cpus := q.TakeCPUs(time.Hour)
+		if cpus[0].Protected > 0 {
+			t.Fatalf("the service is on CPU 1, and got %v", cpus)
 		}
-		return times[1] > 0
+		return cpus[1].Protected > 0
 	})
+	q.Pause()
+	l.await("a pause", func() bool { return !slices.ContainsFunc(q.TakeCPUs(0), func(c CPU) bool { return c.Switches > 0 }) })
+	l.must(q.Resume())
 
 	blames("its own limit", func(l lab) {
 		file := map[cgroup.Version]string{cgroup.V1: "/cpu.cfs_quota_us", cgroup.V2: "/cpu.max"}[l.Version]

@@ -15,6 +15,7 @@ func (e *examination) examineCPU() {
 		}))
 	}
 	switch {
+	case e.pod.RunQueue.Paused:
 	case e.pod.RunQueue.Known:
 		e.report(e.judgeRunQueue())
 	case e.pod.CPUPressure.OK:

@@ -68,7 +68,8 @@ type evidence struct {
 // add takes in one tick, and reports whether that has completed a sample.
 func (e evidence) add(s *metrics.Snapshot, throttled map[types.UID]time.Time) (evidence, bool) {
 	e.span += s.NodeRecent.Span
-	if !s.Full || e.span < leastSample {
+	isPaused := func(pod metrics.PodSample) bool { return pod.RunQueue.Paused }
+	if !s.Full || e.span < leastSample || slices.ContainsFunc(s.Pods, isPaused) {
 		return e, false
 	}
 	// A step for a log shipper could slow the services that the operator has named.

@@ -140,7 +140,7 @@ func (e *experiment) step(in *policy.Input, pod *metrics.PodSample) (done bool) 
 		t.requests = t.requests.Plus(latency.Histogram)
 		t.stalled = t.stalled || latency.Stalled
 	}
-	if t := e.turnThatCovers(in.Time.Add(-time.Second), time.Second); t != nil && pod.CPU.OK {
+	if t := e.turnThatCovers(in.Time.Add(-time.Second), time.Second); t != nil && pod.CPU.OK && !pod.RunQueue.Paused {
 		t.waits = append(t.waits, waiting(in.Harm, pod))
 	}
 	if in.Time.Sub(e.current().start) < e.Turn-tickError {

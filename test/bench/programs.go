@@ -10,7 +10,6 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
-	"runtime/debug"
 	"strconv"
 	"strings"
 	"time"
@@ -18,12 +17,14 @@ import (
 	"github.com/prometheus/procfs"
 
 	"github.com/headroom-dev/headroom/api"
-	"github.com/headroom-dev/headroom/internal/bpf"
 	"github.com/headroom-dev/headroom/internal/cgroup"
+	"github.com/headroom-dev/headroom/internal/workload"
+	"github.com/headroom-dev/headroom/metrics"
 	"github.com/headroom-dev/headroom/test/cluster"
 )
 
-// programs measures what the BPF programs cost others. It loads them itself, with no agent, to switch them quickly.
+// programs measures what the BPF programs cost others. It runs the agent's sampler itself, with full ticks of 300 ms,
+// so that the turns can be short. That overstates the cost of pausing them.
 func (b *bench) programs(ctx context.Context) (results []result, err error) {
 	add := func(figure string, least float64, measure func() (estimate, error)) func() error {
 		return func() error {
@@ -101,37 +102,33 @@ func (b *bench) saturateRedis(ctx context.Context) (estimate, error) {
 
 // withAndWithoutPrograms compares how fast a counter grows, in pairs of short turns. It takes their median.
 func (b *bench) withAndWithoutPrograms(pod *cluster.Pod, count func() (float64, error)) (e estimate, err error) {
-	const pairsInRound, turnLength = 20, 150 * time.Millisecond
-	rate := func() (float64, error) {
-		time.Sleep(turnLength / 3)
-		before, beforeErr := count()
-		started := time.Now()
-		time.Sleep(turnLength)
-		after, err := count()
-		return (after - before) / time.Since(started).Seconds(), errors.Join(beforeErr, err)
+	const pairsInRound = 15
+	layout, err := cgroup.Discover("/sys/fs/cgroup", "", nil)
+	if err != nil {
+		return e, err
 	}
+	sampler, err := metrics.NewSampler(metrics.Host{Proc: "/proc", Sys: "/sys"}, layout)
+	if err != nil {
+		return e, err
+	}
+	defer sampler.Close()
+	watched := workload.FromPod(pod.Pod)
+	watched.Class = api.ClassLatency
 	ratios := make([]float64, pairsInRound*b.rounds)
 	var without float64
-	err = b.withIdleControlPlane(func() (err error) {
-		for i := 0; i < len(ratios) && err == nil; i++ {
-			var with float64
-			turns := []func() error{
-				func() (err error) {
-					without, err = rate()
+	err = b.withIdleControlPlane(func() error {
+		for i := range ratios {
+			var rates [2]float64
+			for _, on := range rand.Perm(2) {
+				rates[on], err = rateUnder(sampler, &watched, on == 1, count)
+				if err != nil {
 					return err
-				},
-				func() error {
-					return underPrograms(cgroup.Path(pod.Cgroup), func() (err error) {
-						with, err = rate()
-						return err
-					})
-				},
+				}
 			}
-			first := rand.IntN(2)
-			err = inTurn(turns[first], turns[1-first])
-			ratios[i] = with / without
+			without = rates[0]
+			ratios[i] = rates[1] / without
 		}
-		return err
+		return nil
 	})
 	progress("%.0f a second without the programs", without)
 	medians := make([]float64, resamples)
@@ -145,31 +142,24 @@ func (b *bench) withAndWithoutPrograms(pod *cluster.Pod, count func() (float64, 
 	return withInterval(medianOf(ratios), medians), err
 }
 
-func underPrograms(pod cgroup.Path, do func() error) error {
-	layout, err := cgroup.Discover("/sys/fs/cgroup", "", nil)
-	if err != nil {
-		return err
+func rateUnder(sampler *metrics.Sampler, pod *workload.Pod, on bool, count func() (float64, error)) (float64, error) {
+	program := api.ProgramSettings{Enabled: on}
+	sampler.Configure(api.Settings{RunQueueDelay: program, RequestLatency: program})
+	var timed bool
+	tick := func(times int, interval time.Duration) {
+		for range times {
+			s := sampler.Sample(time.Now(), []*workload.Pod{pod}, workload.Amount{}, true)
+			timed = timed || s.Pods[0].RunQueue.Waits.Count() > 0 && s.RequestLatency.State == api.StateActive
+			time.Sleep(interval)
+		}
 	}
-	queue, err := bpf.LoadRunQueue(layout)
-	if err != nil {
-		return err
+	tick(3, 50*time.Millisecond)
+	before, beforeErr := count()
+	started := time.Now()
+	tick(2, 300*time.Millisecond)
+	after, err := count()
+	if timed != on {
+		err = errors.Join(err, errors.New("the programs are not as they were set"))
 	}
-	defer queue.Close()
-	requests, err := bpf.LoadRequests(layout)
-	if err != nil {
-		return err
-	}
-	defer requests.Close()
-	if err := errors.Join(queue.Follow(pod, true), requests.Follow(pod, 0)); err != nil {
-		return err
-	}
-	// Loading has left garbage, which would be collected during the turn.
-	debug.FreeOSMemory()
-	if err := do(); err != nil {
-		return err
-	}
-	if queue.Take(pod) == nil {
-		return errors.New("the programs have counted nothing")
-	}
-	return nil
+	return (after - before) / time.Since(started).Seconds(), errors.Join(beforeErr, err)
 }

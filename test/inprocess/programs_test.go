@@ -115,9 +115,11 @@ func (p requestsProgram) Take(pod cgroup.Path) ([]bpf.Port, error) {
 	return []bpf.Port{port}, nil
 }
 
-func (runQueueProgram) Follow(cgroup.Path, bool) error                  { return nil }
-func (runQueueProgram) Forget(cgroup.Path)                              {}
-func (runQueueProgram) TakeProtectedTime(time.Duration) []time.Duration { return nil }
+func (runQueueProgram) Follow(cgroup.Path, bool) error   { return nil }
+func (runQueueProgram) Forget(cgroup.Path)               {}
+func (runQueueProgram) TakeCPUs(time.Duration) []bpf.CPU { return nil }
+func (runQueueProgram) Pause()                           {}
+func (runQueueProgram) Resume() error                    { return nil }
 
 func (p runQueueProgram) Waited(pod cgroup.Path) time.Duration {
 	p.mu.Lock()

@@ -83,7 +83,7 @@ struct delays {
 };
 
 struct cpu {
-	u32 protected_ticks;
+	u32 switches, protected_ticks;
 	// turns counts the changes of holder. The present one is runs[turns % RUNS].
 	u32 turns;
 	struct {
@@ -91,7 +91,7 @@ struct cpu {
 		struct member holder;
 	} runs[RUNS];
 	// The next CPU starts on a cache line of its own.
-	u8 padding[56];
+	u8 padding[48];
 };
 
 // group caches a cgroup's pod, since a hash lookup on every switch would cost too much.
@@ -105,11 +105,11 @@ struct group {
 // thread carries a wait over a migration, at which the kernel starts to time it anew.
 struct thread {
 	int pid;
-	u32 carried_ns;
-	u64 counted_ns;
+	u32 generation;
+	u64 carried_ns, counted_ns;
 };
 
-// members is by the ID of a pod's cgroup. The agent raises generation after each change.
+// members is by the ID of a pod's cgroup. The agent raises generation after each change, and after a pause.
 struct {
 	MAP_NUMBER(type, MAP_HASH);
 	MAP_NUMBER(max_entries, SLOTS);
@@ -226,9 +226,9 @@ INLINE void end_wait(struct task_struct *task, struct group *group, struct cpu *
 		return;
 	u64 queued = task->sched_info.last_queued;
 	u64 here_ns = queued && queued < now ? now - queued : 0;
-	u64 before_ns = thread->pid == task->pid ? thread->carried_ns : 0;
+	u64 before_ns = thread->pid == task->pid && thread->generation == group->generation ? thread->carried_ns : 0;
 	bool is_true = thread->pid != -task->pid;
-	*thread = (struct thread){.pid = task->pid, .counted_ns = task->sched_info.run_delay + here_ns};
+	*thread = (struct thread){task->pid, group->generation, .counted_ns = task->sched_info.run_delay + here_ns};
 	if (is_true)
 		count(task, group, cpu, before_ns, here_ns, now, true);
 }
@@ -253,6 +253,7 @@ int on_switch(u64 *arguments)
 	struct cpu *cpu = element(&cpus, rq->cpu);
 	if (!cpu)
 		return 0;
+	cpu->switches++;
 	u64 now = rq->clock;
 	if (!next->pid) {
 		hand_over(cpu, (struct member){IDLE}, now);
@@ -281,12 +282,12 @@ int on_migrate(u64 *arguments)
 		return 0;
 	}
 	u64 delay = task->sched_info.run_delay;
-	if (delay <= thread->counted_ns)
+	if (delay <= thread->counted_ns || thread->generation != generation)
 		return 0;
 	u64 here_ns = delay - thread->counted_ns;
 	u64 before_ns = thread->carried_ns;
 	thread->counted_ns = delay;
-	thread->carried_ns = before_ns + here_ns > ~0u ? ~0u : before_ns + here_ns;
+	thread->carried_ns = before_ns + here_ns;
 
 	struct rq *rq = task->se.cfs_rq->rq;
 	struct cpu *cpu = element(&cpus, rq->cpu);
