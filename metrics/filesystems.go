@@ -22,25 +22,28 @@ type filesystem struct {
 	id, disk string
 }
 
-// localFilesystems lists the node's writable file systems, from the mount table of PID 1.
-// It hangs if a disk has stopped answering.
-func localFilesystems(host Host) (found []filesystem) {
+// diskMounts lists the writable mounts of the node's own block devices, from the mount table of PID 1.
+func diskMounts(host Host) []*procfs.MountInfo {
 	proc, err := procfs.NewFS(host.Proc)
 	if err != nil {
 		return nil
 	}
 	table, _ := proc.GetProcMounts(1)
+	return slices.DeleteFunc(table, func(mount *procfs.MountInfo) bool {
+		_, readOnly := mount.Options["ro"]
+		podVolume := strings.Contains(mount.MountPoint, "/kubernetes.io") ||
+			strings.Contains(mount.MountPoint, "/volume-subpaths/")
+		// A network file system could hang a stat.
+		return readOnly || podVolume || !strings.HasPrefix(mount.Source, "/dev/")
+	})
+}
+
+// localFilesystems measures those mounts. It hangs if a disk has stopped answering.
+func localFilesystems(host Host, table []*procfs.MountInfo) (found []filesystem) {
 	var kubelet unix.Stat_t
 	kubeletErr := unix.Stat(host.KubeletDir, &kubelet)
 	unescape := strings.NewReplacer(`\040`, " ", `\011`, "\t", `\134`, `\`)
 	for _, mount := range table {
-		_, readOnly := mount.Options["ro"]
-		podVolume := strings.Contains(mount.MountPoint, "/kubernetes.io") ||
-			strings.Contains(mount.MountPoint, "/volume-subpaths/")
-		// Pods' volumes are not the node's own disks, and a network file system could hang the stat below.
-		if readOnly || podVolume || !strings.HasPrefix(mount.Source, "/dev/") {
-			continue
-		}
 		point := unescape.Replace(mount.MountPoint)
 		if i := slices.IndexFunc(found, func(fs filesystem) bool { return fs.id == mount.MajorMinorVer }); i >= 0 {
 			found[i].Mounts = append(found[i].Mounts, point)

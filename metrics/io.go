@@ -22,10 +22,11 @@ import (
 const (
 	// ioSpan is the shortest time that a rate is averaged over, once there are readings that old.
 	ioSpan = 45 * time.Second
-	// ioInterval is how often the disks and NICs are read, and nicInterval how often the NICs are listed.
-	ioInterval  = 15 * time.Second
-	nicInterval = 5 * time.Minute
-	maxNICs     = 16
+	// ioInterval is how often the disks and NICs are read, and listInterval how often they are listed.
+	// The mount table has several lines for each pod.
+	ioInterval   = 15 * time.Second
+	listInterval = 5 * time.Minute
+	maxNICs      = 16
 )
 
 // ioSampler reads the node's disks and NICs in a goroutine, since statfs hangs on a disk that has stopped answering.
@@ -38,6 +39,7 @@ type ioSampler struct {
 
 	// Only the goroutine that takes the reading may use the remaining fields.
 	past     []ioReading
+	mounts   []*procfs.MountInfo
 	nics     []topology.NIC
 	listedAt time.Time
 }
@@ -84,7 +86,8 @@ func (s *ioSampler) latest(now time.Time) ([]api.DiskUse, []api.NICUse) {
 
 // sample leaves out what it cannot read. Rates appear from the second sample on.
 func (s *ioSampler) sample(now time.Time) (disks []api.DiskUse, nics []api.NICUse) {
-	if now.Sub(s.listedAt) >= nicInterval {
+	if now.Sub(s.listedAt) >= listInterval {
+		s.mounts = diskMounts(s.host)
 		s.nics = topology.ListNICs(s.host.Sys)
 		s.listedAt = now
 	}
@@ -96,7 +99,7 @@ func (s *ioSampler) sample(now time.Time) (disks []api.DiskUse, nics []api.NICUs
 	old := s.past[0]
 	span := now.Sub(old.at)
 
-	for _, fs := range localFilesystems(s.host) {
+	for _, fs := range localFilesystems(s.host, s.mounts) {
 		if busy, ok := s.busyTime(fs.disk); ok {
 			reading.busy[fs.disk] = busy
 			if before, known := old.busy[fs.disk]; known && span > 0 && busy >= before {

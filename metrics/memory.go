@@ -42,7 +42,7 @@ func (s *Sampler) readMemoryScopes(snap *Snapshot) error {
 	used := max(0, size-available-s.spareARC())
 	snap.MemoryScopes = []MemoryScope{{Name: "the node", Size: size, Used: used, Free: free}}
 
-	pods, err := s.layout.MemoryStats(s.layout.Pods)
+	pods, err := s.node.pods.Memory()
 	if size := snap.Allocatable.Memory; err == nil && size > 0 {
 		snap.MemoryScopes = append(snap.MemoryScopes, MemoryScope{
 			Name: "the pods", Size: size, Used: pods.Unreclaimable(), Free: max(0, size-pods.Used),

@@ -16,7 +16,7 @@ const slowInterval = 10 * time.Second
 // nodeSampler reads the root cgroup, as the kubelet does. That is the machine
 // on a real node, and the node's container under kind.
 type nodeSampler struct {
-	root                                  *cgroup.Group
+	root, pods                            *cgroup.Group
 	meminfo, stat                         sysfile.File
 	cpu                                   tickCounter
 	cpuStall, memoryStall, ioStall, steal counter
@@ -33,7 +33,7 @@ func (s *Sampler) readNode(snap *Snapshot, pods []*workload.Pod) {
 		return
 	}
 
-	memory, err := s.layout.MemoryStats("/")
+	memory, err := n.root.Memory()
 	snap.Err = cmp.Or(snap.Err, err, s.readMemoryScopes(snap))
 	snap.Node = Reading{
 		CPU: second.millicores(), Memory: maybe(memory.WorkingSet(), err),

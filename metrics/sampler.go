@@ -95,9 +95,8 @@ func NewSampler(host Host, layout cgroup.Layout) (*Sampler, error) {
 	}
 	s.realtime = realtime.NewProbe(layout, host.Proc)
 	s.missingModules = traffic.MissingModules(host.Proc)
-	pods := layout.Open(layout.Pods, &s.buf)
-	defer pods.Close()
-	_, err = pods.CPUStall()
+	s.node.pods = layout.Open(layout.Pods, &s.buf)
+	_, err = s.node.pods.CPUStall()
 	s.psi = err == nil
 	return s, nil
 }
@@ -107,6 +106,7 @@ func (s *Sampler) Close() {
 	s.Configure(api.Settings{})
 	s.network.Exchange(nil)
 	s.node.root.Close()
+	s.node.pods.Close()
 	s.node.meminfo.Close()
 	s.node.stat.Close()
 	for _, p := range s.pods {

@@ -74,8 +74,8 @@ func NewAdvertiser(client *kube.Client, cluster Cluster, kubeletDir string, reco
 // Submit sets the latest offer without blocking. It is called on every tick, and any change to the Node or a
 // pod causes a tick.
 func (a *Advertiser) Submit(offer *plan.Offer) {
-	a.latest.Store(offer)
-	if offer != nil {
+	// A fast tick repeats the last offer.
+	if last := a.latest.Swap(offer); offer != nil && offer != last {
 		mailbox.TrySend(a.wake, struct{}{})
 	}
 }

@@ -14,7 +14,7 @@ import (
 	"github.com/headroom-dev/headroom/internal/sysfile"
 )
 
-// Group reads the counters that are polled for every pod. It is written by hand because containerd/cgroups reopens all
+// Group reads the counters that are polled every second. It is written by hand because containerd/cgroups reopens all
 // of a controller's files at each call, which takes over ten times as long: see BenchmarkMemory.
 type Group struct {
 	layout Layout
@@ -88,7 +88,9 @@ func (g *Group) Throttling() (t Throttling, err error) {
 // Memory reads the memory use of the cgroup and all below it.
 func (g *Group) Memory() (Memory, error) {
 	used, err := g.number(&g.memory)
-	if err != nil {
+	// On v2, a machine's root has no memory.current. A container's, as in kind, has.
+	isMachine := g.layout.Version == V2 && g.path == "/" && sysfile.Gone(err)
+	if err != nil && !isMachine {
 		return Memory{}, err
 	}
 	stat, err := g.memoryStat.Read(g.buf)
@@ -108,7 +110,9 @@ func (g *Group) Memory() (Memory, error) {
 		Mapped:   get("total_mapped_file", "file_mapped"),
 		Dirty:    get("total_dirty", "file_dirty") + get("total_writeback", "file_writeback"),
 	}
-	if g.layout.Version == V2 {
+	if isMachine {
+		m.Used = get("", "anon") + get("", "file")
+	} else if g.layout.Version == V2 {
 		m.Slab = get("", "slab_reclaimable")
 	}
 	return m, err

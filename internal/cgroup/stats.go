@@ -35,7 +35,7 @@ type MemoryStats struct {
 	Limit api.Bytes
 }
 
-// MemoryStats reads any cgroup through containerd/cgroups. What is read for every pod goes through a Group.
+// MemoryStats reads a container through containerd/cgroups. What is read all the time goes through a Group.
 func (l Layout) MemoryStats(cgroup Path) (MemoryStats, error) {
 	if l.Version == V1 {
 		return l.memoryStatsOnV1(cgroup)
@@ -60,11 +60,6 @@ func (l Layout) MemoryStats(cgroup Path) (MemoryStats, error) {
 		Mapped:   api.Bytes(m.GetFileMapped()),
 		Dirty:    api.Bytes(m.GetFileDirty() + m.GetFileWriteback()),
 		Slab:     api.Bytes(m.GetSlabReclaimable()),
-	}
-	// A machine's root has no memory.current; a container's, as in kind, has.
-	if memory.Used == 0 {
-		memory.Used = api.Bytes(m.GetAnon() + m.GetFile())
-		memory.Slab = 0
 	}
 	return MemoryStats{memory, limitOf(m.GetUsageLimit())}, nil
 }

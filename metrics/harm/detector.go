@@ -55,9 +55,8 @@ type second struct {
 func (d *Detector) Step(s *metrics.Snapshot, targets map[types.UID]plan.TargetState) []Signal {
 	d.track(s)
 	sec := &second{Snapshot: s, detector: d, targets: targets, lacked: map[Resource]bool{}}
-	sec.signals = make([]Signal, 0, 4*len(s.Pods))
 	for i := range s.Pods {
-		if pod := &s.Pods[i]; !pod.Batch() && !pod.Self && pod.CPU.OK {
+		if pod := &s.Pods[i]; !pod.Batch() && !pod.Self && pod.CPU.OK && !IsAsleep(s, pod) {
 			e := examination{second: sec, pod: pod, state: d.pods[pod.Owner.UID], first: len(sec.signals)}
 			e.run()
 		}
@@ -66,6 +65,13 @@ func (d *Detector) Step(s *metrics.Snapshot, targets map[types.UID]plan.TargetSt
 		sec.noteCalmUse(&s.Pods[i])
 	}
 	return sec.signals
+}
+
+// IsAsleep is true of most pods in most seconds. They get no signals, except when they are read in full.
+func IsAsleep(s *metrics.Snapshot, pod *metrics.PodSample) bool {
+	waits := pod.CPUPressure.Value + pod.MemoryPressure.Value + pod.IOPressure.Value
+	latency := s.Latencies[pod.Owner.UID]
+	return pod.ReadSkipped && waits < 0.1 && len(pod.DiskTraffic) == 0 && !latency.Stalled && latency.Histogram == nil
 }
 
 func (d *Detector) track(s *metrics.Snapshot) {

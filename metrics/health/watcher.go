@@ -62,13 +62,13 @@ type podState struct {
 
 // podMinute holds a pod's sums for the current minute.
 type podMinute struct {
-	seconds       int
-	cpu           api.Millicores
-	disk, network plan.Rate
-	memory        api.Bytes
-	levels        [harm.SymptomCount]Tally
-	waits         metrics.Histogram
-	requests      requestTally
+	seconds, asleep int
+	cpu             api.Millicores
+	disk, network   plan.Rate
+	memory          api.Bytes
+	levels          [harm.SymptomCount]Tally
+	waits           metrics.Histogram
+	requests        requestTally
 }
 
 // Add takes in a second. The caller first ends the minute, if IsOver says so.
@@ -140,6 +140,9 @@ func (w *Watcher) addUse(s *metrics.Snapshot, pod *metrics.PodSample) {
 	}
 	if pod.Batch() {
 		w.node.BatchCPU += pod.CPU.Value
+	}
+	if harm.IsAsleep(s, pod) {
+		state.asleep++
 	}
 	if pod.Marked() {
 		latency := s.Latencies[pod.Owner.UID]

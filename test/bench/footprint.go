@@ -97,7 +97,7 @@ func (b *bench) measureFootprint(ctx context.Context, whole bool) (results []res
 			results = append(results, delayResult("footprint", "start to first limit", start, 2*time.Second))
 			return err
 		},
-		add("footprint-100", "100 idle pods", 8, 48<<20, whole),
+		add("footprint-100", "100 idle pods", 6, 55<<20, whole),
 		func() error {
 			service := cluster.Workload{
 				Name:    "service",
@@ -113,7 +113,7 @@ func (b *bench) measureFootprint(ctx context.Context, whole bool) (results []res
 			}
 			return err
 		},
-		add("footprint-100", "100 pods, two busy", 15, 0, false),
+		add("footprint-100", "100 pods, two busy", 12, 0, false),
 	)
 	if err != nil || !whole {
 		return results, errors.Join(err, b.emptyNode(ctx))
@@ -121,7 +121,7 @@ func (b *bench) measureFootprint(ctx context.Context, whole bool) (results []res
 	err = inTurn(
 		// The agent and the batch pod are two of the kubelet's 250.
 		func() error { return errors.Join(p.batch.Spin(ctx, 0), p.service.Delete(ctx), b.addReplicas(ctx, 148)) },
-		add("footprint", "250 pods", 25, 55<<20, true),
+		add("footprint", "250 pods", 25, 62<<20, true),
 		func() error {
 			object, err := cluster.Run(ctx, "kubectl", "get", "--raw", "/apis/headroom.dev/v1alpha1/nodemetrics/host")
 			var report api.NodeMetric
@@ -136,6 +136,11 @@ func (b *bench) measureFootprint(ctx context.Context, whole bool) (results []res
 				"footprint", "NodeMetric, 250 pods", "", size, "<= 40 KiB", len(object) <= 40<<10,
 			})
 			return nil
+		},
+		func() error {
+			connected, err := b.connections(ctx)
+			results = append(results, connected...)
+			return err
 		},
 		func() error { return b.emptyNode(ctx) },
 	)

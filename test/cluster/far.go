@@ -2,10 +2,12 @@ package cluster
 
 import (
 	"context"
+	"errors"
 	"net/http"
 	"os"
 	"os/exec"
 	"strconv"
+	"strings"
 	"syscall"
 
 	corev1 "k8s.io/api/core/v1"
@@ -73,4 +75,21 @@ func (p *Pod) AwaitListening(ctx context.Context) error {
 		_, err := p.Control(ctx, http.MethodGet, "/ready")
 		return err
 	})
+}
+
+// Hold has a process outside every pod open connections to a Redis, and make a request on each.
+func Hold(ctx context.Context, address string, connections int) (stop func(), err error) {
+	const script = `ulimit -n "$(ulimit -Hn)"
+		until (: <>"$1") 2>/dev/null; do sleep 0.1; done
+		for ((i = 0; i < $2; i++)); do exec {fd}<>"$1"; printf 'PING\r\n' >&$fd; read -r <&$fd; done
+		echo held; exec sleep infinity`
+	path := "/dev/tcp/" + strings.ReplaceAll(address, ":", "/")
+	cmd := exec.CommandContext(ctx, "bash", "-ec", script, "bash", path, strconv.Itoa(connections))
+	cmd.Stderr = os.Stderr
+	out, pipeErr := cmd.StdoutPipe()
+	if err := errors.Join(pipeErr, cmd.Start()); err != nil {
+		return nil, err
+	}
+	_, err = out.Read(make([]byte, 1))
+	return func() { _ = errors.Join(cmd.Process.Kill(), cmd.Wait()) }, err
 }
