@@ -112,7 +112,8 @@ func (b *bench) startAgent(ctx context.Context, config string) error {
 
 // stopAgent has the agent restore the kubelet's values, and then takes it off the node.
 func (b *bench) stopAgent(ctx context.Context) error {
-	if err := cmp.Or(b.node.AgentRestarts(ctx, 0), b.node.Configure(ctx, "mode: observe")); err != nil {
+	ready := cluster.Await(ctx, func() error { return b.node.AgentRestarts(ctx, 0) })
+	if err := cmp.Or(ready, b.node.Configure(ctx, "mode: observe")); err != nil {
 		return err
 	}
 	const removeLabel = `{"metadata":{"labels":{"` + agentLabel + `":null}}}`

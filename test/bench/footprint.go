@@ -94,7 +94,9 @@ func (b *bench) measureFootprint(ctx context.Context, whole bool) (results []res
 				return b.startAgent(ctx, everything)
 			}
 			start, err := b.firstEnforcement(ctx, p.batch)
-			results = append(results, delayResult("footprint", "start to first limit", start, 2*time.Second))
+			if err == nil {
+				results = append(results, delayResult("footprint", "start to first limit", start, 2*time.Second))
+			}
 			return err
 		},
 		add("footprint-100", "100 idle pods", 6, 55<<20, whole),

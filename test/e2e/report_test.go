@@ -5,14 +5,17 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"net/http"
 	"regexp"
 	"strconv"
 	"strings"
 	"testing"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/intstr"
 
 	"github.com/headroom-dev/headroom/api"
 	"github.com/headroom-dev/headroom/test/cluster"
@@ -50,6 +53,7 @@ func TestReports(t *testing.T) {
 		e.markAs("latency", e.service)
 		e.spin(1, e.service)
 		e.step("the NodeMetric", nodeMetricIsWhole)
+		e.step("requests are timed, and probes are not", requestsAreTimed)
 		if e.node.Guest() {
 			e.step("the topology", guestTopologyMatchesItsFlags)
 			e.step("disks and the network", disksAndNetworkAreReported)
@@ -88,7 +92,7 @@ func nodeMetricIsWhole(e *env) {
 	))
 	for _, name := range []api.FeatureName{
 		api.FeatureMetrics, api.FeatureCPUQoS, api.FeatureCPUSuppress, api.FeatureNRI, api.FeatureStorage,
-		api.FeatureOOMPriority,
+		api.FeatureOOMPriority, api.FeatureRunQueueDelay, api.FeatureRequestLatency,
 	} {
 		e.awaitFeature(name, api.StateActive, "")
 	}
@@ -99,6 +103,27 @@ func nodeMetricIsWhole(e *env) {
 		e.awaitFeature(api.FeatureMemoryProtection, api.StateUnsupported, "cgroup v2")
 		e.awaitFeature(api.FeatureMemoryThrottle, api.StateUnsupported, "cgroup v2")
 		e.awaitFeature(api.FeatureMemoryReclaim, api.StateUnsupported, "cgroup v2")
+	}
+}
+
+func requestsAreTimed(e *env) {
+	manifest := cluster.Workload{Name: "probed", Class: api.ClassLatency, Args: []string{"-spin=0"}}.Manifest(e.node)
+	ready := corev1.ProbeHandler{HTTPGet: &corev1.HTTPGetAction{Path: "/ready", Port: intstr.FromInt(8080)}}
+	manifest.Spec.Containers[0].ReadinessProbe = &corev1.Probe{ProbeHandler: ready, PeriodSeconds: 1}
+	pod := e.start(manifest)
+	e.awaitListening(pod)
+	// The kubelet's probes go on throughout.
+	for _, requests := range []int{30, 0} {
+		e.awaitReport(func(s api.NodeMetricStatus) error {
+			for range requests {
+				_, err := pod.Control(e.ctx, http.MethodGet, "/ready")
+				e.must(err)
+			}
+			e.configure("# " + time.Now().String())
+			use := s.Pods[pod.UID].Requests
+			isTimed := use != nil && use.Port == 8080 && use.PerSecond != nil
+			return unless(isTimed && (use.P99Microseconds != nil) == (requests > 0), "its requests are %+v", use)
+		})
 	}
 }
 

@@ -30,7 +30,7 @@ spec:
     spec:
       serviceAccountName: headroom-agent
       priorityClassName: {{ $agent.priorityClassName | quote }}
-      # Threads' scheduler statistics are read by their ids on the node.
+      # Pods' threads and network namespaces are reached by their ids on the node.
       hostPID: true
       nodeSelector: {{- merge (dict "kubernetes.io/os" "linux") $agent.nodeSelector | toYaml | nindent 8 }}
       tolerations: {{- toYaml $agent.tolerations | nindent 8 }}
