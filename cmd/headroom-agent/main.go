@@ -25,9 +25,9 @@ import (
 var errNoAPI = errors.New("finding the API server (pass --kubeconfig outside a cluster)")
 
 func main() {
-	// Beside 100 pods, the default of 100 takes 5 MiB more than this, and 50 takes a twentieth more CPU.
+	// Beside 100 pods, the default of 100 takes about 6 MiB more, and saves under 1 millicore.
 	if os.Getenv("GOGC") == "" {
-		debug.SetGCPercent(65)
+		debug.SetGCPercent(60)
 	}
 	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGINT, syscall.SIGTERM)
 	err := command().ExecuteContext(ctx)

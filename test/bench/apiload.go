@@ -57,6 +57,13 @@ func (b *bench) apiLoad(ctx context.Context) (results []result, err error) {
 	); err != nil {
 		return nil, err
 	}
+	// At most, every pod has requests.
+	for uid, use := range metric.Status.Pods {
+		use.Requests = &api.RequestUse{
+			Port: 8080, PerSecond: new(int32(1234)), P50Microseconds: new(int32(456)), P99Microseconds: new(int32(7890)),
+		}
+		metric.Status.Pods[uid] = use
+	}
 	f, err := fleet.New(ctx, b.cluster, "agents", largeNodes, placingSize())
 	if err != nil {
 		return nil, err

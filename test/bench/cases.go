@@ -42,11 +42,12 @@ func (b *bench) defaults() []benchmark {
 		{"newnode", b.newNode}, {"lending", lending}, {"choosing", choosing}, {"nri", b.nri},
 		{"traces", b.traces}, {"shapes", b.shapes}, {"throughput", b.throughput}, {"jobs", b.jobs},
 		{"target-link", b.targetOnLink}, {"trial", b.trial}, {"savings", b.savings},
-		{"footprint", b.footprint}, {"synthetic", b.synthetic}, {"apiload", b.apiLoad}, {"churn", b.churn},
+		{"footprint-100", b.usualFootprint}, {"footprint", b.footprint},
+		{"synthetic", b.synthetic}, {"apiload", b.apiLoad}, {"churn", b.churn},
 	})
 }
 
-// others run only when named: parts of "servers" and of "footprint", the pairs on bare cgroups, and the long ones.
+// others run only when named: parts of "servers", the pairs on bare cgroups, and the long ones.
 func (b *bench) others() (all []benchmark) {
 	for _, c := range append(serverCases(), serverPairs()...) {
 		all = append(all, bind(c.name, b.colocate, c))
@@ -55,7 +56,7 @@ func (b *bench) others() (all []benchmark) {
 		all = append(all, bind("bare-"+c.name, b.bare, c))
 	}
 	long := longLinkCase()
-	return append(all, benchmark{"footprint-100", b.shortFootprint}, bind(long.name, b.network, long))
+	return append(all, bind(long.name, b.network, long))
 }
 
 func (b *bench) networkCases() (all []benchmark) {

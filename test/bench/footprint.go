@@ -50,103 +50,85 @@ func (b *bench) emptyNode(ctx context.Context) error {
 	return errors.Join(err, b.stopAgent(ctx))
 }
 
-// footprint measures the chart's agent as its node fills.
-func (b *bench) footprint(ctx context.Context) ([]result, error) {
-	return b.measureFootprint(ctx, true)
+// fill installs the chart, and starts an idle batch pod beside so many idle services.
+func (b *bench) fill(ctx context.Context, services int) (batch *cluster.Pod, err error) {
+	if err := b.install(ctx); err != nil {
+		return nil, err
+	}
+	w := cluster.Workload{Name: "batch", Class: api.ClassBatch, Request: "100m", Args: []string{"-spin=0"}}
+	pods, err := b.node.Start(ctx, w.Manifest(b.node))
+	if err != nil {
+		return nil, err
+	}
+	return pods[0], b.addReplicas(ctx, services)
 }
 
-// shortFootprint takes only the CPU and memory beside 100 pods.
-func (b *bench) shortFootprint(ctx context.Context) ([]result, error) {
-	return b.measureFootprint(ctx, false)
-}
-
-func (b *bench) measureFootprint(ctx context.Context, whole bool) (results []result, err error) {
-	var p pair
-	add := func(name, beside string, mostCPU api.Millicores, mostRSS api.Bytes, steady bool) func() error {
-		return func() error {
-			if steady {
-				if err := b.awaitSteadyOffer(ctx); err != nil {
-					return err
-				}
-			}
-			c, err := b.agentCost(ctx)
-			progress("%s  %+v", beside, c)
-			results = append(results, c.against(name, beside, mostCPU, mostRSS)...)
-			if steady {
-				results = append(results, c.steadyWrites(beside)...)
-			}
-			return err
-		}
+// usualFootprint measures the chart's agent beside 100 pods.
+func (b *bench) usualFootprint(ctx context.Context) (results []result, err error) {
+	defer func() { err = errors.Join(err, b.emptyNode(ctx)) }()
+	add := func(beside string, mostCPU api.Millicores, mostRSS api.Bytes) error {
+		c, err := b.agentCost(ctx)
+		progress("%s  %+v", beside, c)
+		results = append(results, c.against("footprint-100", beside, mostCPU, mostRSS)...)
+		return err
+	}
+	batch, err := b.fill(ctx, 100)
+	if err != nil {
+		return nil, err
+	}
+	service := cluster.Workload{
+		Name: "service", Class: api.ClassLatency, Request: b.cpu(1000), Limit: b.cpu(2000),
+		Args: []string{fmt.Sprintf("-serve=%d", 2*b.scale)},
 	}
 	err = inTurn(
-		func() error { return b.install(ctx) },
-		func() (err error) {
-			batch := cluster.Workload{Name: "batch", Class: api.ClassBatch, Request: "100m", Args: []string{"-spin=0"}}
-			pods, err := b.node.Start(ctx, batch.Manifest(b.node))
-			if err == nil {
-				p.batch = pods[0]
-				err = b.addReplicas(ctx, 100)
-			}
-			return err
-		},
+		func() error { return b.startAgent(ctx, everything) },
+		func() error { return add("100 idle pods", 6, 55<<20) },
 		func() error {
-			if !whole {
-				return b.startAgent(ctx, everything)
-			}
-			start, err := b.firstEnforcement(ctx, p.batch)
-			if err == nil {
-				results = append(results, delayResult("footprint", "start to first limit", start, 2*time.Second))
-			}
-			return err
+			_, err := b.node.Start(ctx, service.Manifest(b.node))
+			return errors.Join(err, batch.Spin(ctx, 4*b.scale))
 		},
-		add("footprint-100", "100 idle pods", 6, 55<<20, whole),
-		func() error {
-			service := cluster.Workload{
-				Name:    "service",
-				Class:   api.ClassLatency,
-				Request: b.cpu(1000),
-				Limit:   b.cpu(2000),
-				Args:    []string{fmt.Sprintf("-serve=%d", 2*b.scale)},
-			}
-			pods, err := b.node.Start(ctx, service.Manifest(b.node))
-			if err == nil {
-				p.service = pods[0]
-				err = p.batch.Spin(ctx, 4*b.scale)
-			}
-			return err
-		},
-		add("footprint-100", "100 pods, two busy", 12, 0, false),
-	)
-	if err != nil || !whole {
-		return results, errors.Join(err, b.emptyNode(ctx))
-	}
-	err = inTurn(
-		// The agent and the batch pod are two of the kubelet's 250.
-		func() error { return errors.Join(p.batch.Spin(ctx, 0), p.service.Delete(ctx), b.addReplicas(ctx, 148)) },
-		add("footprint", "250 pods", 25, 62<<20, true),
-		func() error {
-			object, err := cluster.Run(ctx, "kubectl", "get", "--raw", "/apis/headroom.dev/v1alpha1/nodemetrics/host")
-			var report api.NodeMetric
-			if err := errors.Join(err, json.Unmarshal([]byte(object), &report)); err != nil {
-				return err
-			}
-			if listed := len(report.Status.Pods); listed != 250 {
-				return fmt.Errorf("the NodeMetric lists %d of 250 pods", listed)
-			}
-			size := fmt.Sprintf("%.1f KiB", float64(len(object))/1024)
-			results = append(results, result{
-				"footprint", "NodeMetric, 250 pods", "", size, "<= 40 KiB", len(object) <= 40<<10,
-			})
-			return nil
-		},
-		func() error {
-			connected, err := b.connections(ctx)
-			results = append(results, connected...)
-			return err
-		},
-		func() error { return b.emptyNode(ctx) },
+		func() error { return add("100 pods, two busy", 12, 0) },
 	)
 	return results, err
+}
+
+// footprint measures it on a full node.
+func (b *bench) footprint(ctx context.Context) (results []result, err error) {
+	defer func() { err = errors.Join(err, b.emptyNode(ctx)) }()
+	// The agent, the controller and the batch pod are three of the kubelet's 250.
+	batch, err := b.fill(ctx, 247)
+	if err != nil {
+		return nil, err
+	}
+	start, err := b.firstEnforcement(ctx, batch)
+	if err != nil {
+		return nil, err
+	}
+	if err := b.awaitSteadyOffer(ctx); err != nil {
+		return nil, err
+	}
+	const beside = "250 pods"
+	c, costErr := b.agentCost(ctx)
+	progress("%s  %+v", beside, c)
+	size, sizeErr := reportSize(ctx)
+	connected, err := b.connections(ctx)
+	return slices.Concat(
+		[]result{delayResult("footprint", "start to first limit", start, 2*time.Second)},
+		c.against("footprint", beside, 25, 62<<20), c.steadyWrites(beside), []result{size}, connected,
+	), errors.Join(costErr, sizeErr, err)
+}
+
+func reportSize(ctx context.Context) (result, error) {
+	object, err := cluster.Run(ctx, "kubectl", "get", "--raw", "/apis/headroom.dev/v1alpha1/nodemetrics/host")
+	var report api.NodeMetric
+	if err := errors.Join(err, json.Unmarshal([]byte(object), &report)); err != nil {
+		return result{}, err
+	}
+	if listed := len(report.Status.Pods); listed != 250 {
+		return result{}, fmt.Errorf("the NodeMetric lists %d of 250 pods", listed)
+	}
+	size := fmt.Sprintf("%.1f KiB", float64(len(object))/1024)
+	return result{"footprint", "NodeMetric, 250 pods", "", size, "<= 40 KiB", len(object) <= 40<<10}, nil
 }
 
 // against judges the CPU, and the RSS if it has a bound.

@@ -316,7 +316,8 @@ INLINE void take_reply(struct connection *c, struct port *port, u32 copied, u32 
 	c->extra_writes = 0;
 	for (int i = 0; i < QUEUE && c->pending && is_after(copied, c->starts[0]); i++) {
 		u32 requests = i == QUEUE - 1 ? c->pending : 1;
-		count_answer(c, port, now - c->arrived[0], requests);
+		// Another CPU may have stamped a later part of the request just now.
+		count_answer(c, port, is_after(now, c->arrived[0]) ? now - c->arrived[0] : 0, requests);
 		c->pending -= requests;
 		for (int j = 1; j < QUEUE; j++) {
 			c->arrived[j - 1] = c->arrived[j];
