@@ -64,7 +64,7 @@ func (l lab) join(group cgroup.Path, pid int) {
 
 func (l lab) await(what string, done func() bool) {
 	l.Helper()
-	for end := time.Now().Add(time.Minute); !done(); time.Sleep(10 * time.Millisecond) {
+	for end := time.Now().Add(30 * time.Second); !done(); time.Sleep(10 * time.Millisecond) {
 		if time.Now().After(end) {
 			l.Fatalf("%s did not come about", what)
 		}

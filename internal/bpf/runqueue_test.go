@@ -30,8 +30,9 @@ func (l lab) spin(group cgroup.Path, cpu int) *os.Process {
 		_ = cmd.Process.Kill()
 		_ = cmd.Wait()
 	})
-	l.must(unix.SchedSetaffinity(cmd.Process.Pid, onCPU(cpu)))
+	// Joining a cgroup can reset the affinity.
 	l.join(group, cmd.Process.Pid)
+	l.must(unix.SchedSetaffinity(cmd.Process.Pid, onCPU(cpu)))
 	return cmd.Process
 }
 

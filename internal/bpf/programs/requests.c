@@ -229,11 +229,14 @@ INLINE void add_doubt(struct connection *c, enum unclear kind)
 	c->doubted_this_exchange = true;
 }
 
+// is_sealed reports whether a record has so many bytes under TLS 1.3, or under 1.2 with ChaCha20 or AES-GCM.
+INLINE bool is_sealed(u32 length, u32 plain) { return length == plain + 22 || length == plain + 21 || length == plain + 29; }
+
 // gRPC answers each message with a window update and a ping, so its packets alternate as if those were requests.
-// A ping and its answer are 17 bytes, and 39 or 46 under TLS. The window update adds 13.
+// A ping and its answer are 17 bytes. The window update adds 13.
 INLINE void look_for_pings(struct connection *c, u32 length, bool inbound)
 {
-	bool is_answer = length == 17 || length == 39 || length == 46;
+	bool is_answer = length == 17 || is_sealed(length, 17);
 	if (is_answer && c->last_length == length + 13 && c->last_was_inbound != inbound)
 		c->pings |= inbound ? 1 : 2;
 	if (c->pings == 3) {
@@ -242,7 +245,20 @@ INLINE void look_for_pings(struct connection *c, u32 length, bool inbound)
 	}
 }
 
-INLINE bool is_tls_goodbye(struct connection *c, u32 length) { return c->is_tls && (length == 24 || length == 31); }
+INLINE bool is_tls_goodbye(struct connection *c, u32 length) { return c->is_tls && is_sealed(length, 2); }
+
+INLINE bool is_finished(u32 length)
+{
+	switch (length) {
+	// TLS 1.3 with SHA-256 or SHA-384, with or without a ChangeCipherSpec.
+	case 58: case 64: case 74: case 80:
+	// TLS 1.2 with AES-GCM: resumed, or with X25519, P-256 or P-384. Then the same with ChaCha20.
+	case 51: case 93: case 126: case 158:
+	case 43: case 85: case 118: case 150:
+		return true;
+	}
+	return false;
+}
 
 // is_handshake knows TLS by the size of a client's second write, which each version and cipher fixes. By then the
 // first has been answered, so that is left out only on a port whose earlier connections were TLS.
@@ -256,9 +272,7 @@ INLINE bool is_handshake(struct connection *c, struct port *port, u32 length)
 		c->may_be_tls = length >= least_hello;
 		return c->may_be_tls && port->tls >= surely_tls;
 	}
-	bool is_finished = length == 51 || length == 58 || length == 64 || length == 74 || length == 80 || length == 93 ||
-			   length == 126 || length == 158;
-	c->is_tls = c->may_be_tls && is_finished;
+	c->is_tls = c->may_be_tls && is_finished(length);
 	if (c->is_tls && port->tls < most_tls)
 		port->tls += 2;
 	else if (!c->is_tls && port->tls)
