@@ -123,10 +123,13 @@ func harmMark(step health.Step) rune {
 }
 
 func targetMark(step health.Step) rune {
-	if step.MissedTarget {
+	switch {
+	case step.MissedTarget:
 		return 'x'
+	case step.HasTarget:
+		return '·'
 	}
-	return barOf(step, 0)
+	return ' '
 }
 
 // barOf is a space where there is no history, and a dot for zero.

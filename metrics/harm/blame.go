@@ -8,6 +8,11 @@ const steadyWeight = 0.1
 // blameByUse infers the cause from what else was busy, where the kernel does not say whom a pod waited for.
 func (e *examination) blameByUse(signal *Signal, excess Level) {
 	signal.Cause = e.causeByUse(signal, excess)
+	e.suspectByUse(signal)
+}
+
+// suspectByUse scores the neighbours of the kind that a signal's cause names.
+func (e *examination) suspectByUse(signal *Signal) {
 	const leastScore = 0.01
 	for i := range e.Pods {
 		neighbour := &e.Pods[i]

@@ -32,15 +32,17 @@ func (e *examination) examineRequests() {
 
 // blameForRequests takes the cause of the pod's worst other symptom. With none, batch work may still have slowed it
 // through the caches, which only an experiment can show.
-func (e *examination) blameForRequests(signal *Signal, excess Level) {
+func (e *examination) blameForRequests(signal *Signal, _ Level) {
 	var worst Signal
 	for _, other := range e.signals[e.first:] {
-		if other.Cause != "" && other.Ratio > worst.Ratio {
+		if other.Cause != "" && other.Cause != Itself && other.Ratio > worst.Ratio {
 			worst = other
 		}
 	}
-	state := e.targets[e.pod.Owner.UID]
+	experiment := e.targets[e.pod.Owner.UID]
 	switch {
+	case worst.Cause == Batch && experiment == plan.TargetNotBatch:
+		signal.Cause = Itself
 	case worst.Cause != "":
 		signal.Resource = worst.Resource
 		signal.Cause = worst.Cause
@@ -52,20 +54,27 @@ func (e *examination) blameForRequests(signal *Signal, excess Level) {
 	default:
 		shared := slices.DeleteFunc(resourcesOf(e.pod), func(r Resource) bool { return r.Kind == Memory })
 		signal.Resource = busiestWithBatch(e.Snapshot, shared)
-		e.blameByUse(signal, excess)
-		if signal.Cause == Batch && (state == plan.TargetMet || state == plan.TargetTrying) {
-			// The target's controller is about to find out.
-			signal.Cause = ""
-		} else if signal.Cause != Batch || signal.Symptom == SlowRequests && !e.batchHasRisen(signal.Resource) {
-			signal.Cause = Itself
-		}
+		signal.Cause = e.batchOrItself(signal, experiment)
+		e.suspectByUse(signal)
 	}
-	if signal.Cause == Batch && state == plan.TargetNotBatch {
-		signal.Cause = Itself
+}
+
+// batchOrItself goes by what a target's limits have shown, and otherwise by how busy batch work is.
+func (e *examination) batchOrItself(signal *Signal, experiment plan.TargetState) Cause {
+	switch {
+	case experiment == plan.TargetHeld:
+		return Batch
+	case experiment == plan.TargetTrying:
+		return ""
+	case experiment == plan.TargetNotBatch || e.causeByUse(signal, 0) != Batch:
+		return Itself
+	case experiment == plan.TargetMet:
+		// A try is about to begin.
+		return ""
+	case signal.Symptom == SlowRequests && !e.batchHasRisen(signal.Resource):
+		return Itself
 	}
-	if signal.Cause != Batch && signal.Cause != OtherServices {
-		signal.Suspects = nil
-	}
+	return Batch
 }
 
 func (e *examination) batchHasRisen(r Resource) bool {

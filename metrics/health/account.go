@@ -66,6 +66,7 @@ type Step struct {
 	PerSecond    float32      `json:"requestsPerSecond,omitempty"`
 	P99          Microseconds `json:"p99Microseconds,omitempty"`
 	WaitP99      Microseconds `json:"waitP99Microseconds,omitempty"`
+	HasTarget    bool         `json:"hasTarget,omitempty"`
 	MissedTarget bool         `json:"missedTarget,omitempty"`
 }
 
@@ -166,6 +167,7 @@ func (step *Step) add(m Minute, use Use) {
 	if r := use.Requests; r != nil {
 		step.PerSecond = max(step.PerSecond, r.PerSecond)
 		step.P99 = max(step.P99, r.P99)
+		step.HasTarget = step.HasTarget || r.Target != Target{}
 		step.MissedTarget = step.MissedTarget || r.Missed
 	}
 	for symptom, level := range use.Levels {

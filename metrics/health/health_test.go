@@ -26,6 +26,7 @@ type node struct {
 	service  *metrics.PodSample
 	limiting []api.FeatureName
 	detector harm.Detector
+	targets  map[types.UID]plan.TargetState
 	watcher  Watcher
 	writer   Writer
 	alarms   []Alarm
@@ -68,7 +69,7 @@ func (n *node) run(span, step time.Duration) {
 		for i := range n.Pods {
 			n.Node.CPU.Value += n.Pods[i].CPU.Value
 		}
-		second := Second{Snapshot: &n.Snapshot, Signals: n.detector.Step(&n.Snapshot, nil)}
+		second := Second{Snapshot: &n.Snapshot, Signals: n.detector.Step(&n.Snapshot, n.targets)}
 		for _, policy := range n.limiting {
 			second.Limits = append(second.Limits, plan.Limit{Policy: policy})
 		}
@@ -251,14 +252,19 @@ func TestABadSecondNowAndThenIsNoIncident(t *testing.T) {
 	}
 }
 
-func TestAMissedTargetIsAnIncidentUntilItIsRemoved(t *testing.T) {
-	n := newNode(t)
+// missTarget has a tenth of the service's requests miss its target.
+func (n *node) missTarget() {
 	target := &api.LatencyTarget{Percentile: 99, Target: time.Millisecond}
 	n.service.Overrides.LatencyTarget = target
 	n.Latencies = map[types.UID]metrics.Latency{n.service.Owner.UID: {
 		Target:    target,
 		Histogram: metrics.Histogram{{UpTo: time.Millisecond, Count: 90}, {UpTo: metrics.NoBound, Count: 100}},
 	}}
+}
+
+func TestAMissedTargetIsAnIncidentUntilItIsRemoved(t *testing.T) {
+	n := newNode(t)
+	n.missTarget()
 	n.seconds(10)
 	n.service.Overrides.LatencyTarget = nil
 	n.seconds(10)
@@ -267,21 +273,25 @@ func TestAMissedTargetIsAnIncidentUntilItIsRemoved(t *testing.T) {
 	}
 }
 
-func TestAMissedTargetIsBlamedOnBatchWorkThatIsBusyOnlyOnTheLink(t *testing.T) {
-	n := newNode(t)
-	target := &api.LatencyTarget{Percentile: 99, Target: time.Millisecond}
-	n.service.Overrides.LatencyTarget = target
-	n.Latencies = map[types.UID]metrics.Latency{n.service.Owner.UID: {
-		Target:    target,
-		Histogram: metrics.Histogram{{UpTo: time.Millisecond, Count: 90}, {UpTo: metrics.NoBound, Count: 100}},
-	}}
-	n.Link[0] = metrics.Some(6 * plan.MbitPerSecond)
-	upload := n.add("ci", "upload", api.ClassBatch)
-	upload.CPU.Value = 150
-	upload.Network.OffNode[0] = 6 * plan.MbitPerSecond
-	n.seconds(10)
-	if in := n.onlyIncident(); in.Cause != harm.Batch {
-		t.Errorf("got %+v", in)
+func TestAMissedTargetIsBlamedOnQuietBatchWork(t *testing.T) {
+	for name, reason := range map[string]func(*node, *metrics.PodSample){
+		"it is busy on the link": func(n *node, batch *metrics.PodSample) {
+			n.Link[0] = metrics.Some(6 * plan.MbitPerSecond)
+			batch.Network.OffNode[0] = 6 * plan.MbitPerSecond
+		},
+		"limiting it has helped": func(n *node, _ *metrics.PodSample) {
+			n.targets = map[types.UID]plan.TargetState{n.service.Owner.UID: plan.TargetHeld}
+		},
+	} {
+		n := newNode(t)
+		n.missTarget()
+		batch := n.add("ci", "upload", api.ClassBatch)
+		batch.CPU.Value = 150
+		reason(n, batch)
+		n.seconds(10)
+		if in := n.onlyIncident(); in.Cause != harm.Batch || len(in.Suspects) != 1 {
+			t.Errorf("%s: got %+v", name, in)
+		}
 	}
 }
 

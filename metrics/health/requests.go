@@ -55,6 +55,8 @@ type requestTally struct {
 	span      time.Duration
 	target    *api.LatencyTarget
 	stalled   bool
+	// excess is the slow requests beyond what the target allows, since it was set.
+	excess float64
 }
 
 func (t *requestTally) add(l metrics.Latency) {
@@ -66,7 +68,10 @@ func (t *requestTally) add(l metrics.Latency) {
 	}
 	t.histogram = t.histogram.Plus(l.Histogram)
 	t.span += l.Span
-	t.target = l.Target
+	if l.Target != nil {
+		t.target = l.Target
+		t.excess += l.Histogram.Count() * float64(l.SlowShare().Value-(100-l.Target.Percentile)) / 100
+	}
 	t.stalled = t.stalled || l.Stalled
 }
 
@@ -82,7 +87,7 @@ func (t *requestTally) requests() *Requests {
 	}
 	if t.target != nil {
 		r.Target = Target{t.target.Percentile, microseconds(t.target.Target)}
-		r.Missed = t.stalled || h.Over(t.target.Target) > h.Count()*float64(100-t.target.Percentile)/100
+		r.Missed = t.stalled || t.excess > 0
 	}
 	return r
 }

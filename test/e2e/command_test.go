@@ -103,6 +103,9 @@ func anOwnerAsks(e *env) {
 	e.mark(e.guaranteed)
 	e.says("headroom explain pod "+e.guaranteed.Name+" --as owner", "has acted on it", "CPUQoS")
 	e.refuses("headroom explain pod "+cluster.Namespace+"/"+e.agent().Name+" --as owner", "forbidden")
+	e.says("headroom top pods --as owner", e.guaranteed.Name)
+	e.refuses("headroom top pods --as owner -n "+cluster.Namespace, "forbidden")
+	e.says("headroom report --as owner", "Headroom report on default")
 	e.refuses("headroom trial pod "+e.service.Name+" --as owner", "the ClusterRole headroom-trial allows that")
 	e.says("kubectl get historyrequests --all-namespaces", "No resources found")
 }

@@ -83,14 +83,14 @@ func TestALimitThatEndsAFloodAtOnceIsAnIncident(t *testing.T) {
 	simulate(t, func(n *node) {
 		n.addDisk()
 		u := n.addUser()
-		r := n.startRivals("", syncingService(), quietJob("backup"))
-		// The service recovers in the moment that the limit is set.
+		r := n.startRivals("disk: {qos: {stallPercent: 4}}", syncingService(), quietJob("backup"))
+		// The queue builds slowly, and goes in the moment that the limit is set.
 		n.each = func() {
 			if n.kernel.read(r.batch.dir, "io.max") != "" {
 				r.batch.writes = diskRate / 20
 			}
 		}
-		r.batch.writes = 1.03 * diskRate
+		r.batch.writes = diskRate
 		n.runIdle(30 * time.Second)
 		n.expectRule(r.batch, api.FeatureDiskQoS, plan.ActionSet, "")
 		u.says("headroom explain pod database", "Yes, by batch work (default/backup", "DiskQoS limited batch work")
