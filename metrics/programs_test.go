@@ -133,13 +133,14 @@ func TestWhatIsCostlyIsTimedEveryOtherSecond(t *testing.T) {
 				if !pod.RunQueue.Paused {
 					queued++
 				}
-				if max(l.Histogram.Count(), l.Last.Count()) != float64(requests) || pod.CPUPressure != Some[api.Percent](30) {
-					t.Errorf("got %v requests, and a pressure of %v", l.Histogram.Count(), pod.CPUPressure)
+				count := max(l.Histogram.Count(), l.Last.Count())
+				if count != float64(requests) || pod.CPUPressure != Some[api.Percent](30) {
+					t.Errorf("got %v requests, and a pressure of %v", count, pod.CPUPressure)
 				}
 			}
 		}
 		if timed != want || queued != want {
-			t.Errorf("at %d a second, requests were timed in %d of 10 seconds, and waits in %d", requests, timed, queued)
+			t.Errorf("at %d a second, requests were timed for %d s, and waits for %d", requests, timed, queued)
 		}
 	}
 }
@@ -181,7 +182,8 @@ func TestAMarkedPodIsWatchedBesideBusierOnes(t *testing.T) {
 	h.addRunQueue().delays.Daemons = 20 * time.Millisecond
 	pods := make([]*workload.Pod, 2*watchedProtected)
 	for i := range pods {
-		pods[i] = &workload.Pod{Key: workload.PodKey{UID: fmt.Sprint(i), QoS: corev1.PodQOSGuaranteed}, Class: api.ClassNone}
+		key := workload.PodKey{UID: fmt.Sprint(i), QoS: corev1.PodQOSGuaranteed}
+		pods[i] = &workload.Pod{Key: key, Class: api.ClassNone}
 	}
 	pods[0].Class = api.ClassLatency
 	var s *Snapshot

@@ -101,7 +101,8 @@ func (s *Sampler) readCPUs(snap *Snapshot) {
 	}
 	for i, cpu := range cpus {
 		program.paused = program.paused || float64(cpu.Switches) > stormSwitchesPerSecond*span.Seconds()
-		if used := api.Millicores(1000 * float64(cpu.Protected) / float64(span)); used >= activeCPU && snap.Topology.SMT() {
+		used := api.Millicores(1000 * float64(cpu.Protected) / float64(span))
+		if used >= activeCPU && snap.Topology.SMT() {
 			snap.ProtectedLoad = append(snap.ProtectedLoad, CPULoad{CPU: i, Used: used})
 		}
 	}

@@ -154,7 +154,8 @@ func (d *Decision) OnContainerStart(pod metrics.PodSample, pins *plan.Pins) plan
 func (d *Decision) Limits() (limits []plan.Limit) {
 	for i := range d.Plan.Settings {
 		setting := &d.Plan.Settings[i]
-		if limit := (plan.Limit{Policy: setting.Policy, For: setting.Reason.Pod.PodName()}); !slices.Contains(limits, limit) {
+		limit := plan.Limit{Policy: setting.Policy, For: setting.Reason.Pod.PodName()}
+		if !slices.Contains(limits, limit) {
 			limits = append(limits, limit)
 		}
 	}

@@ -35,7 +35,9 @@ func (r *Report) requests(pod types.UID) *api.RequestUse {
 	}
 	use.PerSecond = new(int32(math.Round(sum.Count() / span.Seconds())))
 	if sum.Count() > 0 {
-		microseconds := func(p api.Percent) *int32 { return new(int32(min(sum.Percentile(p).Microseconds(), math.MaxInt32))) }
+		microseconds := func(p api.Percent) *int32 {
+			return new(int32(min(sum.Percentile(p).Microseconds(), math.MaxInt32)))
+		}
 		use.P50Microseconds = microseconds(50)
 		use.P99Microseconds = microseconds(99)
 	}

@@ -361,7 +361,8 @@ func othersProgramsStay(p pod) {
 		p.must(err)
 		return strings.Trim(fmt.Sprint(found.Programs), "[]")
 	}
-	for flags, shares := range map[uint32]bool{0: false, unix.BPF_F_ALLOW_OVERRIDE: false, unix.BPF_F_ALLOW_MULTI: true} {
+	for _, flags := range []uint32{0, unix.BPF_F_ALLOW_OVERRIDE, unix.BPF_F_ALLOW_MULTI} {
+		shares := flags == unix.BPF_F_ALLOW_MULTI
 		target := int(parent.Fd())
 		p.must(link.RawAttachProgram(link.RawAttachProgramOptions{
 			Target: target, Program: firewall, Attach: hook, Flags: flags,

@@ -89,7 +89,9 @@ func TestKernelNamesWhoHeldTheCPU(t *testing.T) {
 		return cpus[1].Protected > 0
 	})
 	q.Pause()
-	l.await("a pause", func() bool { return !slices.ContainsFunc(q.TakeCPUs(0), func(c CPU) bool { return c.Switches > 0 }) })
+	l.await("a pause", func() bool {
+		return !slices.ContainsFunc(q.TakeCPUs(0), func(c CPU) bool { return c.Switches > 0 })
+	})
 	l.must(q.Resume())
 
 	blames("its own limit", func(l lab) {

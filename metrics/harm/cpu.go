@@ -103,7 +103,8 @@ func (e *examination) blameHolder(signal *Signal, excess Level, cause Cause) {
 	}
 	for i := range e.Pods {
 		holder := &e.Pods[i]
-		if share := Level(e.pod.RunQueue.Pods[holder.Cgroup]); share > 0 && holder != e.pod && e.kindOf(holder) == cause {
+		share := Level(e.pod.RunQueue.Pods[holder.Cgroup])
+		if share > 0 && holder != e.pod && e.kindOf(holder) == cause {
 			signal.Suspects = append(signal.Suspects, Suspect{holder, signal.Ratio * float64(share/signal.Level)})
 		}
 	}

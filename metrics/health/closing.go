@@ -83,7 +83,8 @@ func (p *podState) use() Use {
 	u.Requests = p.requests.requests()
 	for i, symptom := range harm.Symptoms() {
 		// Requests has the minute's own p99.
-		if level := p.levels[i].plus(Tally{Seconds: p.asleep}).mean(); level >= leastLevel && symptom != harm.SlowRequests {
+		level := p.levels[i].plus(Tally{Seconds: p.asleep}).mean()
+		if level >= leastLevel && symptom != harm.SlowRequests {
 			u.Levels[symptom] = round(10*level) / 10
 		}
 	}

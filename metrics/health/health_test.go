@@ -306,10 +306,14 @@ func TestTheHolderOfTheCPUIsBlamedAndNoBusierPod(t *testing.T) {
 		want    harm.Cause
 		suspect string
 	}{
-		"1% behind batch work": {func(n *node) { n.holds(n.add("ci", "culprit", api.ClassBatch), 1) }, harm.Batch, "culprit"},
-		"another service":      {func(n *node) { n.holds(n.add("shop", "db", api.ClassNone), 9) }, harm.OtherServices, "db"},
-		"a daemon":             {func(n *node) { n.service.RunQueue.Daemons = 9 }, harm.Daemons, ""},
-		"its own limit":        {func(n *node) { n.service.RunQueue.OwnLimit = 9 }, harm.OwnLimit, ""},
+		"1% behind batch work": {func(n *node) {
+			n.holds(n.add("ci", "culprit", api.ClassBatch), 1)
+		}, harm.Batch, "culprit"},
+		"another service": {func(n *node) {
+			n.holds(n.add("shop", "db", api.ClassNone), 9)
+		}, harm.OtherServices, "db"},
+		"a daemon":      {func(n *node) { n.service.RunQueue.Daemons = 9 }, harm.Daemons, ""},
+		"its own limit": {func(n *node) { n.service.RunQueue.OwnLimit = 9 }, harm.OwnLimit, ""},
 		"mostly its own limit": {func(n *node) {
 			n.service.Throttled.Value = 80
 			n.service.RunQueue.OwnLimit = 50
@@ -329,7 +333,8 @@ func TestTheHolderOfTheCPUIsBlamedAndNoBusierPod(t *testing.T) {
 		n.seconds(60)
 		c.trouble(n)
 		n.seconds(10)
-		if in := n.onlyIncident(); in.Cause != c.want || n.alarms[0].Suspect.Name != c.suspect || len(in.Suspects) > 1 {
+		in := n.onlyIncident()
+		if in.Cause != c.want || n.alarms[0].Suspect.Name != c.suspect || len(in.Suspects) > 1 {
 			t.Errorf("%s: got %+v", name, in)
 		}
 	}

@@ -118,7 +118,8 @@ func Merge(all []Served) *Served {
 		sum.add(s)
 	}
 	seen := 0
-	for _, s := range slices.SortedFunc(slices.Values(all), func(a, b Served) int { return cmp.Compare(a.P99, b.P99) }) {
+	byP99 := func(a, b Served) int { return cmp.Compare(a.P99, b.P99) }
+	for _, s := range slices.SortedFunc(slices.Values(all), byP99) {
 		if seen < (sum.Minutes+1)/2 {
 			sum.P99 = s.P99
 		}
@@ -178,7 +179,8 @@ func LatestServed(minutes ...Minute) map[Pod]Use {
 	for _, m := range minutes {
 		for i, use := range m.Pods {
 			if pod := m.Introduced[i]; use.Requests != nil {
-				served[Pod{Owner: workload.Owner{Namespace: pod.Namespace, Name: pod.Name}, Workload: pod.Workload}] = use
+				name := workload.Owner{Namespace: pod.Namespace, Name: pod.Name}
+				served[Pod{Owner: name, Workload: pod.Workload}] = use
 			}
 		}
 	}

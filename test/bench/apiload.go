@@ -60,7 +60,8 @@ func (b *bench) apiLoad(ctx context.Context) (results []result, err error) {
 	// At most, every pod has requests.
 	for uid, use := range metric.Status.Pods {
 		use.Requests = &api.RequestUse{
-			Port: 8080, PerSecond: new(int32(1234)), P50Microseconds: new(int32(456)), P99Microseconds: new(int32(7890)),
+			Port: 8080, PerSecond: new(int32(1234)),
+			P50Microseconds: new(int32(456)), P99Microseconds: new(int32(7890)),
 		}
 		metric.Status.Pods[uid] = use
 	}

@@ -31,7 +31,8 @@ func (b *bench) programs(ctx context.Context) (results []result, err error) {
 			e, err := measure()
 			measured := fmt.Sprintf("%.3fx (%.3f to %.3f)", e.value, e.low, e.high)
 			progress("%s: %s", figure, measured)
-			results = append(results, result{"programs", figure, "", measured, fmt.Sprintf(">= %vx", least), e.low >= least})
+			target := fmt.Sprintf(">= %vx", least)
+			results = append(results, result{"programs", figure, "", measured, target, e.low >= least})
 			_, deleteErr := cluster.Run(ctx, "kubectl", "delete", "pods", "--all")
 			return errors.Join(err, deleteErr)
 		}
@@ -45,7 +46,8 @@ func (b *bench) programs(ctx context.Context) (results []result, err error) {
 }
 
 func (b *bench) storm(ctx context.Context, pairs int) (estimate, error) {
-	w := cluster.Workload{Name: "storm", Class: api.ClassLatency, Request: "1", Args: []string{fmt.Sprint("-storm=", pairs)}}
+	w := cluster.Workload{Name: "storm", Class: api.ClassLatency, Request: "1"}
+	w.Args = []string{fmt.Sprint("-storm=", pairs)}
 	pods, err := b.node.Start(ctx, w.Manifest(b.node))
 	if err != nil {
 		return estimate{}, err

@@ -42,7 +42,8 @@ func (b *bench) requests(ctx context.Context) (results []result, err error) {
 	}
 	names := []string{"redis", "nginx", "nginx-tls", "postgres", "go"}
 	manifests := []*corev1.Pod{
-		b.batchManifest(placement{jobs: []string{"compile"}, batchRequest: 100}, false), b.namedServer("redis-pipelined"),
+		b.batchManifest(placement{jobs: []string{"compile"}, batchRequest: 100}, false),
+		b.namedServer("redis-pipelined"),
 	}
 	for _, name := range names {
 		manifests = append(manifests, b.namedServer(name))

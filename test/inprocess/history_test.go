@@ -41,7 +41,8 @@ func TestExplainAnswersForTheMinuteThatIsAskedAbout(t *testing.T) {
 		n.runIdle(time.Minute)
 
 		for hog, want := range map[*pod]string{
-			search: "not by batch work. It was other services", r.batch: "(default/early 100%)", late: "(default/late 100%)",
+			search:  "not by batch work. It was other services",
+			r.batch: "(default/early 100%)", late: "(default/late 100%)",
 		} {
 			if got := u.fared(r.service, "--at="+minutes[hog]).Summary; !strings.Contains(got, want) {
 				n.Errorf("at %s, it says %q, and not %q", minutes[hog], got, want)
@@ -72,7 +73,8 @@ func TestAnIncidentAndItsTimelineAgree(t *testing.T) {
 			for _, step := range fared.Timeline {
 				highest = max(highest, step.Levels[in.Symptom])
 			}
-			if usual := whole.Incidents[0].Usual; in.Level > highest+0.01 || in.Usual != usual || fared.Usual[in.Symptom] != usual {
+			usual := whole.Incidents[0].Usual
+			if in.Level > highest+0.01 || in.Usual != usual || fared.Usual[in.Symptom] != usual {
 				n.Errorf("the timeline goes up to %v from %v, and the incident is %+v", highest, fared.Usual, in)
 			}
 		}

@@ -36,7 +36,9 @@ func TestAnOwnerSeesItsOwnLatencyAndNoOthers(t *testing.T) {
 		r := n.startRivals(unprotected+"latencyTarget: {enabled: false}", lightService(), culprit)
 		r.setPlainTarget()
 		n.runPod(podSpec{name: "rpc", class: api.ClassLatency, wantsCPU: 20, serves: 50, multiplexes: true})
-		other := n.runPod(podSpec{name: "ledger", namespace: "neighbours", class: api.ClassLatency, wantsCPU: 20, serves: 70})
+		other := n.runPod(podSpec{
+			name: "ledger", namespace: "neighbours", class: api.ClassLatency, wantsCPU: 20, serves: 70,
+		})
 		n.runIdle(time.Until(time.Now().Truncate(time.Minute).Add(2 * time.Minute)))
 		r.batch.wantsCPU = 8 * nodeCPU
 		n.runIdle(20 * time.Second)

@@ -29,7 +29,8 @@ type (
 // addPrograms must come before the agent starts, and after any disk or link.
 func (n *node) addPrograms() {
 	p := &programs{
-		ports: map[cgroup.Path]*bpf.Port{}, delays: map[cgroup.Path]*bpf.Delays{}, waited: map[cgroup.Path]time.Duration{},
+		ports: map[cgroup.Path]*bpf.Port{}, delays: map[cgroup.Path]*bpf.Delays{},
+		waited: map[cgroup.Path]time.Duration{},
 	}
 	n.addClients()
 	n.clients.observed = p.observe
