@@ -157,6 +157,14 @@ func TestAStallIsToldFromAPause(t *testing.T) {
 	}
 }
 
+func TestATargetOnASilentPortHasNoLoad(t *testing.T) {
+	s := newServer(t, nil)
+	s.pod.Overrides.LatencyTarget = &api.LatencyTarget{Port: "8080"}
+	if _, l := s.run(5, served(8080, 0, false)); l.Span != time.Second || l.Problem != "" {
+		t.Errorf("got %+v", l)
+	}
+}
+
 func TestATargetThatCannotBeTimedSaysWhy(t *testing.T) {
 	for _, c := range []struct {
 		port    string

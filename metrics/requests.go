@@ -83,6 +83,11 @@ func (p *podSampler) readRequests(now time.Time) (l Latency) {
 		chosen = own
 	}
 	if chosen.exchanges < leastExchanges {
+		// A target must be told that there is no load, or its limits would stay.
+		if l.Target != nil && !p.sampler.fullAt.IsZero() {
+			l.From = p.sampler.fullAt
+			l.Span = now.Sub(l.From)
+		}
 		return l
 	}
 	l.Port = chosen.latest.Number

@@ -118,12 +118,12 @@ func (q *RunQueue) Follow(pod cgroup.Path, protected bool) error {
 }
 
 func (q *RunQueue) add(pod cgroup.Path) (*member, error) {
+	if len(q.pods) == slots-firstPodSlot {
+		return nil, fmt.Errorf("the node has over %d pods, which is the most", len(q.pods))
+	}
 	id, err := cgroupID(q.layout.CPUFolder(pod))
 	if err != nil {
 		return nil, err
-	}
-	if len(q.pods) == slots-firstPodSlot {
-		return nil, fmt.Errorf("the node has over %d pods, which is the most", len(q.pods))
 	}
 	for q.lastSlot < firstPodSlot || q.paths[q.lastSlot] != "" {
 		q.lastSlot = (q.lastSlot + 1) % slots

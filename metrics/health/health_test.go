@@ -268,7 +268,8 @@ func TestAMissedTargetIsAnIncidentUntilItIsRemoved(t *testing.T) {
 	n.seconds(10)
 	n.service.Overrides.LatencyTarget = nil
 	n.seconds(10)
-	if in := n.onlyIncident(); in.Symptom != harm.TargetMissed || in.Seconds != 10 || in.Level != 10 || in.Cause != harm.Itself {
+	in := n.onlyIncident()
+	if in.Symptom != harm.TargetMissed || in.Seconds != 10 || in.Level != 10 || in.Cause != harm.Itself {
 		t.Errorf("got %+v", in)
 	}
 }

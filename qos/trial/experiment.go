@@ -83,7 +83,7 @@ func percentileToMeasure(latency metrics.Latency, turn time.Duration) api.Percen
 		return 0
 	case latency.Target != nil:
 		return latency.Target.Percentile
-	case latency.Histogram.Count()*(turn-time.Second).Seconds() >= leastInTurn:
+	case max(latency.Histogram.Count(), latency.Last.Count())*(turn-time.Second).Seconds() >= leastInTurn:
 		return 99
 	}
 	return 0

@@ -230,7 +230,10 @@ INLINE void add_doubt(struct connection *c, enum unclear kind)
 }
 
 // is_sealed reports whether a record has so many bytes under TLS 1.3, or under 1.2 with ChaCha20 or AES-GCM.
-INLINE bool is_sealed(u32 length, u32 plain) { return length == plain + 22 || length == plain + 21 || length == plain + 29; }
+INLINE bool is_sealed(u32 length, u32 plain)
+{
+	return length == plain + 22 || length == plain + 21 || length == plain + 29;
+}
 
 // gRPC answers each message with a window update and a ping, so its packets alternate as if those were requests.
 // A ping and its answer are 17 bytes. The window update adds 13.
