@@ -121,8 +121,9 @@ linters:
             - github.com/headroom-dev/headroom/internal/workload
             - github.com/headroom-dev/headroom/metrics$
             - github.com/headroom-dev/headroom/metrics/harm
-            - github.com/headroom-dev/headroom/qos/iobudget
+            - github.com/headroom-dev/headroom/qos/share
             - github.com/headroom-dev/headroom/qos/policy
+            - github.com/headroom-dev/headroom/qos/steer
             - github.com/headroom-dev/headroom/resctrl
             - github.com/headroom-dev/headroom/topology
           deny: *ours

@@ -9,7 +9,6 @@ import (
 	"github.com/prometheus/procfs/blockdevice"
 
 	"github.com/headroom-dev/headroom/internal/plan"
-	"github.com/headroom-dev/headroom/internal/sysfile"
 )
 
 // DiskLoad is what a whole disk has finished in the last second, for pods and for the system.
@@ -98,26 +97,12 @@ func (d *diskSampler) loads(pods []PodSample, now time.Time) map[plan.Disk]DiskL
 	return loads
 }
 
-func (d *diskSampler) read(disk plan.Disk, name string) (t diskTotals, ok bool) {
-	dir := filepath.Join(d.sys, "dev/block", string(disk))
-	t.name = name
+func (d *diskSampler) read(disk plan.Disk, name string) (diskTotals, bool) {
 	if name == "" {
-		target, _ := os.Readlink(dir)
-		t.name = filepath.Base(target)
+		name = diskName(d.sys, string(disk))
 	}
-	data, _ := os.ReadFile(dir + "/stat")
-	for _, field := range []*uint64{
-		&t.ReadIOs, &t.ReadMerges, &t.ReadSectors, &t.ReadTicks,
-		&t.WriteIOs, &t.WriteMerges, &t.WriteSectors, &t.WriteTicks,
-	} {
-		var number int64
-		number, data, ok = sysfile.Number(data)
-		if !ok {
-			return t, false
-		}
-		*field = uint64(number)
-	}
-	return t, true
+	stat, ok := readDiskStat(d.sys, string(disk), name)
+	return diskTotals{name, stat}, ok
 }
 
 func (t diskTotals) since(before diskTotals, span time.Duration) DiskLoad {

@@ -3,9 +3,9 @@ package metrics
 import (
 	"maps"
 	"math"
+	"os"
 	"path/filepath"
 	"slices"
-	"strconv"
 	"strings"
 	"time"
 
@@ -14,7 +14,6 @@ import (
 
 	"github.com/headroom-dev/headroom/api"
 	"github.com/headroom-dev/headroom/internal/plan"
-	"github.com/headroom-dev/headroom/internal/sysfile"
 	"github.com/headroom-dev/headroom/internal/traffic"
 	"github.com/headroom-dev/headroom/topology"
 )
@@ -137,14 +136,17 @@ func (s *ioSampler) nic(name string) topology.NIC {
 }
 
 func (s *ioSampler) busyTime(disk string) (time.Duration, bool) {
-	const ioTicks = 9
-	stat, _ := sysfile.ReadText(filepath.Join(s.host.Sys, "dev/block", disk, "stat"))
-	fields := strings.Fields(stat)
-	if len(fields) <= ioTicks {
-		return 0, false
+	stat, ok := readDiskStat(s.host.Sys, disk, diskName(s.host.Sys, disk))
+	return time.Duration(min(stat.IOsTotalTicks, 1<<40)) * time.Millisecond, ok
+}
+
+// isUplink is false for a NIC whose master counts its traffic too, as Azure's eth0 does for its virtual function.
+func (s *ioSampler) isUplink(name string) bool {
+	if !s.nic(name).Physical {
+		return false
 	}
-	milliseconds, err := strconv.ParseUint(fields[ioTicks], 10, 40)
-	return time.Duration(milliseconds) * time.Millisecond, err == nil
+	master, _ := os.Readlink(filepath.Join(s.host.Sys, "class/net", name, "master"))
+	return !s.nic(filepath.Base(master)).Physical
 }
 
 // traffic returns the byte counters of the physical NICs. If there are none, as on a node in a container, it uses
@@ -157,7 +159,7 @@ func (s *ioSampler) traffic() map[string]traffic.Counters {
 	all, _ := traffic.NodeNamespace(s.host.Proc).Counters()
 	chosen := map[string]traffic.Counters{}
 	for name, total := range all {
-		if s.nic(name).Physical {
+		if s.isUplink(name) {
 			chosen[name] = total
 		}
 	}

@@ -27,6 +27,10 @@ const (
 type linkSampler struct {
 	counters map[string]traffic.Counters
 	at       time.Time
+	peers    peers
+	// standIn is pinged for the pods whose own peers do not answer. It was last looked for at standInAt.
+	standIn   traffic.Connection
+	standInAt time.Time
 }
 
 // readLink reads the NICs, and the round trips of the protected pods that matter most.
@@ -34,7 +38,7 @@ func (s *Sampler) readLink(snap *Snapshot) {
 	batch, _ := snap.Class(api.ClassBatch)
 	batchIsActive := batch.NetworkUse[plan.Inbound].Value+batch.NetworkUse[plan.Outbound].Value >= activeTraffic
 	if !batchIsActive && snap.Time.Sub(s.link.at) < quietInterval {
-		s.network.Exchange(nil)
+		s.link.peers.exchange(s.network, nil, snap.Time)
 		return
 	}
 	snap.Link = NetworkUse{}
@@ -52,22 +56,71 @@ func (s *Sampler) readLink(snap *Snapshot) {
 	s.readRoundTrips(snap, batchIsActive && s.mayPing)
 }
 
+// readRoundTrips gives a pod whose own peers do not answer the queue that another ping shows. They share the link.
 func (s *Sampler) readRoundTrips(snap *Snapshot, ping bool) {
+	link := &s.link
+	link.peers.isNodes = func(address netip.Addr) bool { return s.network.IsNodes(s.host.Proc, address) }
 	local := sets.New(snap.LocalAddresses()...)
 	talkers := s.talkers()
-	peers := sets.New[netip.Addr]()
+	var pinged []traffic.Connection
+	needsStandIn := false
 	for _, i := range talkers {
 		network := &s.inOrder[i].network
-		snap.Pods[i].Network.RoundTrips = network.roundTrips(s.network, local)
-		if peer := network.toPing.Peer; peer.IsValid() && ping {
-			peers.Insert(peer)
+		trips, active := network.roundTrips(s.offNode(network.namespace, local, snap.Time))
+		snap.Pods[i].Network.RoundTrips = trips
+		network.toPing = link.peers.choose(active, network.toPing.Peer, snap.Time)
+		pinged = append(pinged, network.toPing)
+		needsStandIn = needsStandIn || trips.Mean > 0 && !link.peers.answers(network.toPing.Peer)
+	}
+	if needsStandIn && ping {
+		pinged = append(pinged, s.findStandIn(snap, local))
+	}
+	addresses := sets.New[netip.Addr]()
+	for _, c := range pinged {
+		if c.Peer.IsValid() && ping {
+			addresses.Insert(c.Peer)
 		}
 	}
-	replies := s.network.Exchange(peers.UnsortedList())
-	for _, i := range talkers {
-		connection := s.inOrder[i].network.toPing
-		snap.Pods[i].Network.RoundTrips.Queue = queueing(replies[connection.Peer], connection.Shortest)
+	replies := link.peers.exchange(s.network, addresses.UnsortedList(), snap.Time)
+	queue := func(c traffic.Connection) Maybe[time.Duration] { return queueing(replies[c.Peer], c.Shortest) }
+	var shared Maybe[time.Duration]
+	for _, c := range pinged {
+		shared = cmp.Or(shared, queue(c))
 	}
+	for _, i := range talkers {
+		snap.Pods[i].Network.RoundTrips.Queue = cmp.Or(queue(s.inOrder[i].network.toPing), shared)
+	}
+}
+
+// offNode keeps the connections with the node's own addresses, which is where masqueraded clients seem to be.
+func (s *Sampler) offNode(n traffic.Namespace, local sets.Set[netip.Addr], now time.Time) []traffic.Connection {
+	all, _ := s.network.Connections(n)
+	return slices.DeleteFunc(all, func(c traffic.Connection) bool {
+		return c.Peer.IsLoopback() || local.Has(c.Peer) && (n.IsNodes || !s.link.peers.lookUp(c.Peer, now).isNodes)
+	})
+}
+
+// findStandIn looks among the peers of the node itself, and of the busiest batch pod.
+func (s *Sampler) findStandIn(snap *Snapshot, local sets.Set[netip.Addr]) traffic.Connection {
+	link := &s.link
+	if link.peers.known[link.standIn.Peer].isUseless() {
+		link.standIn = traffic.Connection{}
+	} else if link.standIn.Peer.IsValid() || snap.Time.Sub(link.standInAt) < quietInterval {
+		return link.standIn
+	}
+	link.standInAt = snap.Time
+	all := s.offNode(traffic.NodeNamespace(s.host.Proc), local, snap.Time)
+	var busiest podNetwork
+	for _, p := range s.inOrder {
+		if p.sample.Batch() && p.network.packets > busiest.packets {
+			busiest = p.network
+		}
+	}
+	if busiest.packets > 0 {
+		all = append(all, s.offNode(busiest.namespace, local, snap.Time)...)
+	}
+	link.standIn = link.peers.choose(all, netip.Addr{}, snap.Time)
+	return link.standIn
 }
 
 // AllowPings says whether protected pods' peers may be pinged while batch work uses the network.

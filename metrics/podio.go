@@ -37,6 +37,9 @@ type DiskTraffic struct {
 	Above []StackedDevice
 }
 
+// Cost is that of its reads and its writes.
+func (t DiskTraffic) Cost() plan.Rate { return t.Read.Cost() + t.Write.Cost() }
+
 // StackedDevice is a block device that passes its requests on to some number of disks.
 type StackedDevice struct {
 	Device plan.Disk

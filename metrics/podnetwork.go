@@ -28,8 +28,10 @@ type podNetwork struct {
 	counters map[string]traffic.Counters
 	at       time.Time
 	// packets is how many it sends each second.
-	packets     plan.Rate
-	connections map[uint64]traffic.Connection
+	packets plan.Rate
+	// receivedByIP is zero unless the last reading needed it.
+	receivedByIP uint64
+	connections  map[uint64]traffic.Connection
 	// toPing is the connection whose peer speaks for the pod's path. It is zero if there is none.
 	toPing traffic.Connection
 }
@@ -61,14 +63,35 @@ func (p *podSampler) readNetwork(now time.Time) {
 			continue
 		}
 		rate := rateOf(old.Bytes[direction], own.Bytes[direction], span)
+		n.packets = rateOf(old.PacketsSent, own.PacketsSent, span)
+		if direction == plan.Inbound {
+			rate = n.received(rate, counters["lo"].Bytes[plan.Inbound], span)
+		}
 		p.sample.NetworkUse[direction] = Some(rate)
 		if limited {
 			passedBefore := before[traffic.Device(direction)].Bytes[plan.Outbound]
 			rate = rateOf(passedBefore, device.Bytes[plan.Outbound], span)
 		}
 		p.sample.Network.OffNode[direction] = rate
-		n.packets = rateOf(old.PacketsSent, own.PacketsSent, span)
 	}
+}
+
+// received corrects the interface's count. Before Linux 6.6 that leaves out what Cilium delivers with
+// bpf_redirect_peer, which shows as a pod that sends packets and gets not even their acknowledgements.
+func (n *podNetwork) received(counted plan.Rate, onLoopback uint64, span time.Duration) plan.Rate {
+	const leastBytesPerPacketSent = 10
+	before := n.receivedByIP
+	n.receivedByIP = 0
+	if n.packets < activeSegments || counted >= leastBytesPerPacketSent*n.packets {
+		return counted
+	}
+	if total, err := n.namespace.ReceivedByIP(); err == nil && total > onLoopback {
+		n.receivedByIP = total - onLoopback
+	}
+	if before == 0 {
+		return counted
+	}
+	return max(counted, rateOf(before, n.receivedByIP, span))
 }
 
 func (p *podSampler) findNamespace(now time.Time) bool {

@@ -1,11 +1,8 @@
 package metrics
 
 import (
-	"net/netip"
 	"slices"
 	"time"
-
-	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/headroom-dev/headroom/api"
 	"github.com/headroom-dev/headroom/internal/traffic"
@@ -16,15 +13,14 @@ type RoundTrips struct {
 	// Mean is zero if the pod has sent too little. For a server it includes the time until a client's next request,
 	// which carries the acknowledgement, so it hides a queue that is shorter than that.
 	Mean time.Duration
-	// Queue is how much longer than its shortest round trip a ping to one of its peers takes.
+	// Queue is how much longer than its shortest round trip a ping across the link takes.
 	Queue Maybe[time.Duration]
 	// Retransmitted is the share of its segments that it had to send again.
 	Retransmitted api.Percent
 }
 
-func (n *podNetwork) roundTrips(kernel traffic.Kernel, local sets.Set[netip.Addr]) RoundTrips {
-	all, _ := kernel.Connections(n.namespace)
-	all = slices.DeleteFunc(all, func(c traffic.Connection) bool { return c.Peer.IsLoopback() || local.Has(c.Peer) })
+// roundTrips takes the pod's connections to anything off the node, and also returns those that are in use.
+func (n *podNetwork) roundTrips(all []traffic.Connection) (RoundTrips, []traffic.Connection) {
 	before := n.connections
 	n.connections = make(map[uint64]traffic.Connection, len(all))
 	for _, c := range all {
@@ -32,24 +28,7 @@ func (n *podNetwork) roundTrips(kernel traffic.Kernel, local sets.Set[netip.Addr
 	}
 	// The kernel's mean of an idle connection is out of date.
 	active := slices.DeleteFunc(all, func(c traffic.Connection) bool { return c.SinceSent > time.Second })
-	n.toPing = chooseToPing(active, n.toPing.Peer)
-	return summarize(active, before)
-}
-
-// chooseToPing keeps to the last peer while that is in use, and otherwise takes the nearest.
-func chooseToPing(active []traffic.Connection, last netip.Addr) (best traffic.Connection) {
-	isBetter := func(c traffic.Connection) bool {
-		if (c.Peer == last) != (best.Peer == last) {
-			return c.Peer == last
-		}
-		return c.Shortest < best.Shortest
-	}
-	for _, c := range active {
-		if traffic.IsInternal(c.Peer) && (!best.Peer.IsValid() || isBetter(c)) {
-			best = c
-		}
-	}
-	return best
+	return summarize(active, before), active
 }
 
 // summarize weighs each connection by what it has sent since its last reading. Both the weight and the round trip

@@ -104,6 +104,9 @@ func (p *PodSample) Busy() float64 {
 	return Busyness(p.CPU.Value, p.DiskUse.Read.Value+p.DiskUse.Written.Value, network)
 }
 
+// IsBusy is false for a pod that does too little to slow another.
+func (p *PodSample) IsBusy() bool { return p.Busy() >= 0.02 }
+
 // CPUTotal is all the CPU time that a cgroup had used at a moment. At is zero if it was not read.
 type CPUTotal struct {
 	Used time.Duration

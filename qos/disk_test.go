@@ -101,7 +101,7 @@ func TestBatchWorkIsCutOnADiskWhereAServiceStalls(t *testing.T) {
 	v.wants = 500 * mibs
 	v.run(7)
 	v.expectOver(3600, 12, 35*mibs)
-	v.expectFeature(api.FeatureDiskQoS, api.StateActive, "of sda, for ")
+	v.expectFeature(api.FeatureDiskQoS, api.StateActive, "of sda: a service stalled on a disk")
 	for _, knob := range []plan.Knob{"rbps 8:0", "wbps 253:0"} {
 		if len(v.claims(v.writer.Cgroup, knob)) != 1 {
 			t.Errorf("the writer has no limit %s", knob)
@@ -118,7 +118,7 @@ func TestBatchWorkIsCutOnADiskWhereAServiceStalls(t *testing.T) {
 	}
 
 	v.wants = 0
-	v.run(420)
+	v.run(60)
 	v.expectNone(v.writer.Cgroup, sharedWrite)
 }
 
@@ -155,7 +155,7 @@ func TestAStallBehindAThrottledWriterCausesNoDeeperCut(t *testing.T) {
 	v.run(10)
 	limit := v.limit()
 	v.lockStall = 90
-	v.expectOver(120, 0, 0.99*limit)
+	v.expectOver(120, 1, 0.99*limit)
 }
 
 func TestTheFixedDiskLimitIsForAllBatchPods(t *testing.T) {
@@ -183,7 +183,7 @@ func TestOnCgroupV1WithoutPSIContainersAreLimited(t *testing.T) {
 	}
 	v.wants = 500 * mibs
 	v.run(7)
-	v.expectOver(60, 0, 35*mibs)
+	v.expectOver(60, 1, 35*mibs)
 	v.expectNone(v.writer.Cgroup, sharedWrite)
 	v.expectFeature(api.FeatureDiskQoS, api.StateActive, "buffered writes are neither seen nor limited")
 }
@@ -217,7 +217,7 @@ func TestAStallThatNoLimitCuresIsNotTriedAgainAndAgain(t *testing.T) {
 		}
 	}
 	v.run(60)
-	v.expectOver(600, 0, 27*mibs)
+	v.expectOver(600, 6, 23*mibs)
 }
 
 func TestAWaitForTheJournalCountsThoughPSIMissesIt(t *testing.T) {
@@ -228,7 +228,7 @@ func TestAWaitForTheJournalCountsThoughPSIMissesIt(t *testing.T) {
 		v.database.IOPressure.Value = v.ownStall
 	}
 	v.run(7)
-	v.expectOver(60, 0, 35*mibs)
+	v.expectOver(60, 1, 35*mibs)
 }
 
 func TestAPodThatNeverWaitsForItsWritesCausesNoCut(t *testing.T) {

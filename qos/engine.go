@@ -3,21 +3,17 @@ package qos
 import (
 	"time"
 
-	"k8s.io/apimachinery/pkg/types"
-
 	"github.com/headroom-dev/headroom/api"
 	"github.com/headroom-dev/headroom/internal/plan"
 	"github.com/headroom-dev/headroom/metrics"
 	"github.com/headroom-dev/headroom/metrics/harm"
-	"github.com/headroom-dev/headroom/qos/diskqos"
 	"github.com/headroom-dev/headroom/qos/evict"
 	"github.com/headroom-dev/headroom/qos/lend"
-	"github.com/headroom-dev/headroom/qos/networkqos"
 	"github.com/headroom-dev/headroom/qos/pinning"
 	"github.com/headroom-dev/headroom/qos/policy"
 	"github.com/headroom-dev/headroom/qos/realtime"
+	"github.com/headroom-dev/headroom/qos/steer"
 	"github.com/headroom-dev/headroom/qos/suppress"
-	"github.com/headroom-dev/headroom/qos/tail"
 	"github.com/headroom-dev/headroom/qos/target"
 	"github.com/headroom-dev/headroom/qos/trial"
 )
@@ -27,8 +23,11 @@ type Engine struct {
 	policies  []running
 	allocator *pinning.Allocator
 	detector  harm.Detector
-	// targets is as the last full tick left them. It is nil in observe mode, where no try has an effect.
-	targets map[types.UID]plan.TargetState
+	steering  *steer.Controller
+	// steeredBy is the configuration of the last full tick.
+	steeredBy *api.Settings
+	// resumed is used up by the first tick.
+	resumed Saved
 	// last is nil until the first tick.
 	last *policy.Input
 	// wouldReclaimAt is when observe mode last recorded a reclaim.
@@ -37,9 +36,6 @@ type Engine struct {
 	// These policies have state to save, or are told the outcome of their actions.
 	realtime *realtime.Policy
 	suppress *suppress.Policy
-	tail     *tail.Policy
-	disk     *diskqos.Policy
-	network  *networkqos.Policy
 	evict    *evict.Policy
 	lend     *lend.Policy
 	target   *target.Policy
@@ -60,18 +56,9 @@ type Start struct {
 	Allocator *pinning.Allocator
 }
 
-// Saved is the policies' state that outlives a restart. It is stored as JSON.
-type Saved struct {
-	suppress.Saved
-	// TailSteps names the steps of TailLatency that are in force, with commas between.
-	TailSteps string           `json:"tailSteps,omitempty"`
-	Disks     diskqos.Saved    `json:"disks,omitempty"`
-	Link      networkqos.Saved `json:"link,omitzero"`
-}
-
 // New pins nothing if it is given no allocator.
 func New(from Start) *Engine {
-	e := &Engine{allocator: from.Allocator}
+	e := &Engine{allocator: from.Allocator, steering: steer.New(), resumed: from.Saved}
 	for _, p := range e.listPolicies(from) {
 		e.policies = append(e.policies, running{Policy: p, info: p.Info()})
 	}
@@ -90,7 +77,13 @@ func (e *Engine) Decide(s *metrics.Snapshot, settings api.Settings) *Decision {
 	if e.last != nil && observing(e.last.Settings.Mode) && !observing(settings.Mode) {
 		e.startEnforcing()
 	}
+	if in.FirstTick {
+		e.steering.Resume(s.Time, e.resumed.Levers)
+	}
 	e.last = in
+	if s.Full {
+		e.steer(in)
+	}
 	e.refuseTrialIfObserving(settings.Mode)
 
 	d := newDecision(in)
@@ -112,9 +105,7 @@ func (e *Engine) Decide(s *metrics.Snapshot, settings api.Settings) *Decision {
 		d.add(p.info, result, p.last)
 		p.remember(result)
 	}
-	d.Saved = Saved{
-		Saved: e.suppress.Saved(), TailSteps: e.tail.Saved(), Disks: e.disk.Saved(), Link: e.network.Saved(),
-	}
+	d.Saved = Saved{Levers: e.steering.Saved(), CPUs: e.suppress.CPUs()}
 	d.Peaks = e.lend.Peaks()
 	d.Trial = e.trial.Progress()
 	// A target that is not read would pass for met.
@@ -122,7 +113,6 @@ func (e *Engine) Decide(s *metrics.Snapshot, settings api.Settings) *Decision {
 		d.Targets = e.target.States()
 	}
 	if s.Full {
-		e.targets = d.Targets
 		d.Realtime = e.realtime.Uses()
 	}
 	d.finish()
@@ -138,26 +128,30 @@ func (e *Engine) input(s *metrics.Snapshot, settings api.Settings) *policy.Input
 		in.Pins = e.allocator.OnTick(s, settings)
 	}
 	in.CPU = in.MeasureCPU()
-	if s.Full {
-		in.Harm = e.detector.Step(s, e.targets)
-	}
 	in.PodsChanged = s.Changed || e.last != nil && in.Pins != e.last.Pins
 	in.SettingsChanged = e.last == nil || settings != e.last.Settings
 	return in
 }
 
 func (r *running) decide(in *policy.Input) policy.Result {
-	if r.info.Enabled != nil && !r.info.Enabled(in.Settings) {
+	if result, isOff := r.off(in); isOff {
 		r.reset()
-		return policy.Off(r.info.EnabledKey)
+		return result
+	}
+	return r.Decide(in)
+}
+
+// off gives the result of a policy that is turned off or unsupported.
+func (r *running) off(in *policy.Input) (policy.Result, bool) {
+	if r.info.Enabled != nil && !r.info.Enabled(in.Settings) {
+		return policy.Off(r.info.EnabledKey), true
 	}
 	if requires := r.info.Requires; requires.Check != nil && !requires.Partial {
 		if found, ok := requires.Check(in.Snapshot); !ok {
-			r.reset()
-			return policy.Result{State: api.StateUnsupported, Reason: found + "; it needs " + requires.Needs}
+			return policy.Result{State: api.StateUnsupported, Reason: found + "; it needs " + requires.Needs}, true
 		}
 	}
-	return r.Decide(in)
+	return policy.Result{}, false
 }
 
 func (r *running) reset() {

@@ -174,6 +174,7 @@ func (n *node) run(d time.Duration) {
 			service.CPU = metrics.Some(n.second.service / 10)
 			batch.CPU = metrics.Some(n.second.batch / 10)
 			service.CPUPressure = metrics.Some(n.second.waits / 10)
+			service.Throttled = metrics.Some(map[bool]api.Percent{true: 5}[n.throttled])
 			batch.Throttled = metrics.Some[api.Percent](100)
 			s.Node.CPU = metrics.Some(service.CPU.Value + batch.CPU.Value)
 			s.ProtectedLoad = []metrics.CPULoad{{CPU: n.serviceCPU, Used: n.service}}

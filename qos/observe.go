@@ -6,6 +6,7 @@ import (
 	"github.com/headroom-dev/headroom/api"
 	"github.com/headroom-dev/headroom/internal/plan"
 	"github.com/headroom-dev/headroom/qos/policy"
+	"github.com/headroom-dev/headroom/qos/steer"
 )
 
 // This file and borrowers.go are all that observe mode changes in what is decided. No policy looks for it.
@@ -99,6 +100,7 @@ func (d *Decision) markObserveOnly() {
 // startEnforcing resets the policies. In observe mode their decisions had no effect, so their
 // feedback loops have run to extremes.
 func (e *Engine) startEnforcing() {
+	*e.steering = *steer.New()
 	for i := range e.policies {
 		e.policies[i].reset()
 		e.policies[i].last = policy.Result{}

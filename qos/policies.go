@@ -27,17 +27,9 @@ import (
 // listPolicies builds the list of policies. They run in its order, so an input from a policy
 // further down is that policy's state as of the last tick.
 func (e *Engine) listPolicies(from Start) []policy.Policy {
-	e.target = &target.Policy{InTrial: func() bool { return e.trial.Running() }}
-	e.tail = tail.New(from.Saved.TailSteps, tail.Inputs{
-		TargetWantsIdle: e.target.WantsIdle,
-		BatchHasQuotas:  func() bool { return e.suppress.HasQuotas() },
-	})
-	e.suppress = suppress.New(from.Saved.Saved, suppress.Inputs{
-		SeparateCPUs: e.tail.SeparateCPUs,
-		ForTargets:   e.target.CPU,
-		WithLimits:   limits.Applied,
-	})
-	e.trial = trial.New(trial.Inputs{LimitCPU: e.suppress.LimitCPU})
+	e.target = &target.Policy{Steering: e.steering}
+	e.suppress = suppress.New(from.Saved.CPUs, suppress.Inputs{Steering: e.steering, WithLimits: limits.Applied})
+	e.trial = trial.New(trial.Inputs{MustWait: e.steering.IsExperimenting, LimitCPU: e.suppress.LimitCPU})
 	memoryThrottle := throttle.New(throttle.Inputs{
 		WithLimits:    limits.Applied,
 		ReservedCache: protect.ReservedCache,
@@ -52,14 +44,12 @@ func (e *Engine) listPolicies(from Start) []policy.Policy {
 		EvictionsOngoing: e.evict.Ongoing,
 		EvictedRecently:  e.evict.Recent,
 	})
-	e.disk = diskqos.New(from.Saved.Disks, e.target.Disk)
-	e.network = networkqos.New(from.Saved.Link, e.target.Network)
 	e.realtime = new(realtime.Policy)
 	return []policy.Policy{
 		weight.Policy{},
 		e.target,
 		e.suppress,
-		e.tail,
+		tail.New(tail.Inputs{Steering: e.steering, BatchHasQuotas: e.suppress.HasQuotas}),
 		pinning.Policy{},
 		&burst.Policy{},
 		e.realtime,
@@ -69,10 +59,10 @@ func (e *Engine) listPolicies(from Start) []policy.Policy {
 		oom.Policy{},
 		limits.Policy{},
 		disklimits.Policy{},
-		e.disk,
-		e.network,
+		diskqos.New(e.steering),
+		networkqos.New(e.steering),
 		e.trial,
-		partition.New(partition.Inputs{BatchIsConfined: e.suppress.Confines}),
+		partition.New(partition.Inputs{Steering: e.steering, BatchIsConfined: e.suppress.Confines}),
 		e.evict,
 		e.lend,
 	}

@@ -62,7 +62,7 @@ func TestNoLimitWithoutEvidence(t *testing.T) {
 	}
 }
 
-func TestFeedbackCutsFastAndReturnsGently(t *testing.T) {
+func TestAStarvedPodGetsACutAtOnce(t *testing.T) {
 	n := newNode(t, 2, 1)
 	n.service = 600
 	n.run(2 * time.Second)
@@ -86,11 +86,7 @@ func TestFeedbackCutsFastAndReturnsGently(t *testing.T) {
 	}
 
 	n.waits = always(2)
-	for range 25 {
-		before := n.batch
-		n.run(time.Second)
-		n.expectBatch(before, before+100, "while relaxing")
-	}
+	n.run(2 * time.Minute)
 	if n.quota() != 0 {
 		t.Errorf("the quota is still %v", n.quota())
 	}

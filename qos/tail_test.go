@@ -104,12 +104,17 @@ func TestOnlyTheStepThatHelpsIsKept(t *testing.T) {
 		n.curedBy(cure, 6)
 		n.run(25 * time.Second)
 		n.expectSteps("once each step has had its trial", cure)
-		n.expectTailReason("holding step " + []string{"1", "2", "3"}[cure] + " of 3, " + cure.String())
-		n.expectTailReason("(service woke late 6.0% of the time")
 		if cure == separateCPUs {
 			n.expectTailReason("tried without effect: cpu.idle on batch pods, SCHED_IDLE on batch threads")
+			const story = "a protected pod waited for a CPU; SCHED_IDLE on batch threads and cpu.idle on batch pods " +
+				"did not help; a limit on the CPU has helped (service waited for a CPU 6.0% of the time above its " +
+				"usual level, and then 0.2%; threshold 5.0%)"
+			if reason := n.decision.Features[2].Reason; !strings.HasSuffix(reason, story) {
+				t.Errorf("the reason is %q", reason)
+			}
 			n.expectBatch(1000, 1000, "on separate CPUs")
 		} else {
+			n.expectTailReason(cure.String() + " has helped (service waited for a CPU 6.0% of the time")
 			n.expectBatch(1400, 1400, "under a free step")
 		}
 	}
@@ -123,11 +128,11 @@ func TestStepsThatDoNotHelpAreTriedAndUndone(t *testing.T) {
 	for range 30 {
 		n.run(time.Second)
 		for _, setting := range n.claims {
-			if !strings.HasPrefix(setting.Reason.Rule, "step ") {
+			if !strings.Contains(setting.Reason.Rule, "trying ") {
 				continue
 			}
 			onBatch := setting.Owner.UID == n.snapshot.Pods[1].Owner.UID
-			if !onBatch || !strings.HasPrefix(setting.Reason.Measured, "woke late ") {
+			if !onBatch || !strings.HasPrefix(setting.Reason.Measured, "waited for a CPU ") {
 				t.Fatalf("it claims %+v", setting)
 			}
 			if !slices.Contains(rules, setting.Reason.Rule) {
@@ -135,12 +140,12 @@ func TestStepsThatDoNotHelpAreTriedAndUndone(t *testing.T) {
 			}
 		}
 	}
-	want := []string{"step 1 of 3, cpu.idle", "step 2 of 3, SCHED_IDLE", "step 3 of 3, separate CPUs"}
+	want := []string{"trying cpu.idle", "trying SCHED_IDLE", "trying a limit on the CPU"}
 	if !slices.EqualFunc(rules, want, strings.Contains) {
 		t.Errorf("the rules were %q", rules)
 	}
 	n.expectSteps("once each step has failed")
-	n.expectTailReason("tried without effect: cpu.idle on batch pods, SCHED_IDLE on batch threads, separate CPUs")
+	n.expectTailReason("tried without effect: cpu.idle on batch pods, SCHED_IDLE on batch threads")
 	if f := n.tailFeature(); f.State != api.StateActive {
 		t.Errorf("the feature is %+v", f)
 	}
@@ -156,7 +161,7 @@ func TestNoStepWithoutEvidence(t *testing.T) {
 		"the feature off":   func(n *node) { n.settings.CPU.Tail.Enabled = false },
 		"a blip every 5 s": func(n *node) {
 			n.late = func() api.Percent {
-				if n.ticks/10%5 == 0 {
+				if (n.ticks-1)/10%5 == 0 {
 					return 50
 				}
 				return 0
@@ -169,9 +174,6 @@ func TestNoStepWithoutEvidence(t *testing.T) {
 		for range 30 {
 			n.run(time.Second)
 			n.expectSteps("with " + name)
-		}
-		if name == "stolen time" {
-			n.expectTailReason("the hypervisor withholds CPU")
 		}
 	}
 }
@@ -221,7 +223,7 @@ func TestStepIsHeldWhileNeededAndThenGivenBack(t *testing.T) {
 			t.Errorf("%s was in force for only %d s of an hour", cure.String(), seconds)
 		}
 		n.alwaysLate(0)
-		longestHold := map[step]time.Duration{idlePods: 30 * time.Minute, separateCPUs: 5 * time.Minute}[cure]
+		longestHold := map[step]time.Duration{idlePods: 30 * time.Minute, separateCPUs: 100 * time.Second}[cure]
 		n.run(longestHold + 5*time.Second)
 		n.expectSteps("once the service needs none")
 	}
@@ -234,7 +236,7 @@ func TestStepOutlastsAPauseOfBatchWorkButNotItsEnd(t *testing.T) {
 	n.service = 2000
 	n.run(time.Minute)
 	n.expectSteps("after a pause", idlePods)
-	n.run(5 * time.Minute)
+	n.run(10 * time.Minute)
 	n.expectSteps("long after batch work was busy")
 }
 

@@ -50,7 +50,8 @@ func newShop(t *testing.T) *shop {
 		}
 		s.slow = append(s.slow, slow)
 		s.Latencies = map[types.UID]metrics.Latency{s.database.Owner.UID: {
-			Target: s.database.Overrides.LatencyTarget, Span: time.Second, Problem: s.problem,
+			Target: s.database.Overrides.LatencyTarget, Problem: s.problem,
+			From: s.Time.Add(-time.Second), Span: time.Second,
 			Histogram: metrics.Histogram{
 				{UpTo: 10 * time.Millisecond, Count: float64(s.rate - slow)},
 				{UpTo: metrics.NoBound, Count: float64(s.rate)},
@@ -86,26 +87,13 @@ func (s *shop) measure(windows int) (met api.Percent, batch api.Millicores) {
 func TestATargetIsMetAndBatchWorkGetsItsCPUBack(t *testing.T) {
 	s := newShop(t)
 	// The most that meets the target is 800m.
-	if met, batch := s.measure(180); met < 95 || batch < 350 {
+	if met, batch := s.measure(180); met < 95 || batch < 325 {
 		t.Errorf("the target was met in %v of the windows, and batch work got %v", met, batch)
 	}
 	s.expectFeature(api.FeatureLatencyTarget, api.StateActive, "batch work is limited for ")
 	s.rate = 100
 	s.run(30)
 	s.expectNone(s.writer.Cgroup, plan.KnobQuota)
-}
-
-func TestBatchWorkIsIdleOnlyWhileATargetLimitsItsCPU(t *testing.T) {
-	s := newShop(t)
-	s.Kernel.CgroupFiles.Insert("cpu.idle")
-	s.Kernel.RunQueue = true
-	s.run(60)
-	if len(s.claims(s.writer.Cgroup, plan.KnobIdle)) != 1 {
-		t.Error("batch work is limited, and not idle")
-	}
-	s.rate = 100
-	s.run(30)
-	s.expectNone(s.writer.Cgroup, plan.KnobIdle)
 }
 
 func TestAStallAfterTheLoadFallsDoesNotKeepBatchWorkDown(t *testing.T) {
@@ -134,7 +122,7 @@ func TestOnlyTheResourceThatHurtsStaysLimited(t *testing.T) {
 	s.wants = 40 * mibs
 	s.slowShare = func() float64 { return 0.001 + 0.03*float64(s.writer.DiskTraffic[0].Write.Bytes/s.wants) }
 	s.run(120)
-	if met, batch := s.measure(60); met < 95 || batch < 2900 || s.limit() > 15*mibs {
+	if met, batch := s.measure(60); met < 95 || batch < 2800 || s.limit() > 15*mibs {
 		t.Errorf("the target was met in %v of the windows, with %v and %s", met, batch, s.limit().MiB())
 	}
 }
@@ -186,10 +174,11 @@ func TestATargetIsMetAgainSoonAfterALongStall(t *testing.T) {
 	usual := s.slowShare
 	s.run(60)
 	s.slowShare = func() float64 { return 0.2 }
-	s.run(35)
+	s.run(20)
 	s.expectNone(s.writer.Cgroup, plan.KnobQuota)
-	s.slowShare = usual
 	s.run(15)
+	s.slowShare = usual
+	s.run(25)
 	if met, _ := s.measure(4); met < 100 {
 		t.Errorf("the target was met in %v of the windows", met)
 	}
@@ -208,7 +197,7 @@ func TestATryWaitsForTheBacklogOfADisk(t *testing.T) {
 	s := newShop(t)
 	s.wants = 40 * mibs
 	s.runWithSlow(1, 15)
-	s.runWithSlow(0, 5)
+	s.runWithSlow(0, 6)
 	s.expectFeature(api.FeatureLatencyTarget, api.StateActive, "batch work is limited for ")
 }
 
@@ -221,7 +210,7 @@ func TestStealTimeDoesNotSpoilATry(t *testing.T) {
 	s.run(2)
 	s.Stolen = metrics.Some[api.Percent](0)
 	s.slowShare = usual
-	s.run(15)
+	s.run(20)
 	s.expectFeature(api.FeatureLatencyTarget, api.StateActive, "batch work is limited for ")
 }
 

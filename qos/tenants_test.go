@@ -51,21 +51,21 @@ func TestOnlyAnOperatorAndItsOwnerLearnWhichServiceSuffered(t *testing.T) {
 			n.run(2 * time.Second)
 			return n.claims
 		}},
-		{api.FeatureTailLatency, "bank/service woke late 6.0%", func(t *testing.T) []plan.Setting {
+		{api.FeatureTailLatency, "bank/service waited for a CPU 6.0%", func(t *testing.T) []plan.Setting {
 			n := newTailNode(t, 2)
 			separate(n.snapshot.Pods)
 			n.curedBy(idlePods, 6)
 			n.run(25 * time.Second)
 			return n.claims
 		}},
-		{api.FeatureCPUSuppress, "bank/service woke late 6.0%", func(t *testing.T) []plan.Setting {
+		{api.FeatureCPUSuppress, "bank/service waited for a CPU 6.0%", func(t *testing.T) []plan.Setting {
 			n := newTailNode(t, 2)
 			separate(n.snapshot.Pods)
 			n.curedBy(separateCPUs, 6)
 			n.run(25 * time.Second)
 			return n.claims
 		}},
-		{api.FeatureCPUSuppress, "bank/database had a p99 of", func(t *testing.T) []plan.Setting {
+		{api.FeatureCPUSuppress, "bank/database served", func(t *testing.T) []plan.Setting {
 			s := newShop(t)
 			separate(s.Pods)
 			s.engine = New(Start{})
@@ -81,7 +81,7 @@ func TestOnlyAnOperatorAndItsOwnerLearnWhichServiceSuffered(t *testing.T) {
 			v.run(5)
 			return v.decision.Plan.Settings
 		}},
-		{api.FeatureNetworkQoS, "bank/redis had a delay of 52", func(t *testing.T) []plan.Setting {
+		{api.FeatureNetworkQoS, "bank/redis had its packets delayed by 50", func(t *testing.T) []plan.Setting {
 			l := newLink(t)
 			l.sender("uploader", 400*mbit)
 			separate(l.Pods)

@@ -17,8 +17,10 @@ import (
 	"github.com/headroom-dev/headroom/internal/plan"
 	"github.com/headroom-dev/headroom/internal/workload"
 	"github.com/headroom-dev/headroom/metrics"
+	"github.com/headroom-dev/headroom/metrics/harm"
 	"github.com/headroom-dev/headroom/metrics/health"
 	"github.com/headroom-dev/headroom/qos"
+	"github.com/headroom-dev/headroom/qos/steer"
 	"github.com/headroom-dev/headroom/qos/suppress"
 	"github.com/headroom-dev/headroom/test/fixture"
 	"github.com/headroom-dev/headroom/topology"
@@ -58,7 +60,9 @@ func TestFormat1(t *testing.T) {
 		t.Errorf("the journal is %+v", journal)
 	}
 	cause := plan.Reason{Rule: "a", Measured: "b", Threshold: "c"}
-	limits := qos.Saved{Saved: suppress.Saved{Budget: 650, CPUs: "2-3", Cause: cause}}
+	limits := qos.Saved{CPUs: "2-3", Levers: map[steer.LeverID]steer.Saved{
+		suppress.Lever: {Amount: 650, Victim: harm.Victim{Symptom: harm.CPUWait}, Reason: cause},
+	}}
 	if kept := s.Limits(); !reflect.DeepEqual(kept, limits) {
 		t.Errorf("the limits are %+v", kept)
 	}

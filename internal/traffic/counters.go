@@ -1,10 +1,14 @@
 package traffic
 
 import (
+	"errors"
 	"os"
 	"path/filepath"
 	"strconv"
 	"strings"
+
+	"github.com/prometheus/procfs"
+	"k8s.io/utils/ptr"
 
 	"github.com/headroom-dev/headroom/internal/plan"
 )
@@ -34,4 +38,21 @@ func (n Namespace) Counters() (map[string]Counters, error) {
 		}
 	}
 	return all, err
+}
+
+// ReceivedByIP is the bytes that the namespace's IP stack has taken in, on any interface.
+func (n Namespace) ReceivedByIP() (uint64, error) {
+	procFS, err := procfs.NewFS(filepath.Dir(n.dir))
+	pid, pidErr := strconv.Atoi(filepath.Base(n.dir))
+	if err := errors.Join(err, pidErr); err != nil {
+		return 0, err
+	}
+	process, err := procFS.Proc(pid)
+	if err != nil {
+		return 0, err
+	}
+	v4, err := process.Netstat()
+	// A kernel may have no IPv6.
+	v6, _ := process.Snmp6()
+	return uint64(ptr.Deref(v4.InOctets, 0) + ptr.Deref(v6.InOctets, 0)), err
 }

@@ -12,6 +12,7 @@ type Kernel interface {
 	Connections(Namespace) ([]Connection, error)
 	Exchange(peers []netip.Addr) map[netip.Addr][]time.Duration
 	NodeAddresses(proc string) ([]netip.Addr, error)
+	IsNodes(proc string, address netip.Addr) bool
 	OpenShaper(Namespace, plan.Direction) (Shaper, error)
 }
 

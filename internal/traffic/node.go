@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/vishvananda/netlink"
+	"golang.org/x/sys/unix"
 
 	"github.com/headroom-dev/headroom/internal/sysfile"
 )
@@ -36,6 +37,17 @@ func (*Linux) NodeAddresses(proc string) (addresses []netip.Addr, err error) {
 		}
 	}
 	return addresses[:min(len(addresses), maxNodeAddresses)], err
+}
+
+// IsNodes reports whether the node itself answers at an address. With IPVS, it does at every Service's.
+func (*Linux) IsNodes(proc string, address netip.Addr) bool {
+	handle, err := openHandle(NodeNamespace(proc))
+	if err != nil {
+		return false
+	}
+	defer handle.Close()
+	routes, _ := handle.RouteGet(address.AsSlice())
+	return len(routes) > 0 && routes[0].Type == unix.RTN_LOCAL
 }
 
 // MissingModules names the kernel modules that limits need and that the node cannot load. It goes by the node's lists

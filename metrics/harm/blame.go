@@ -2,12 +2,23 @@ package harm
 
 import "github.com/headroom-dev/headroom/api"
 
-// steadyWeight is how much a neighbour's steady use counts towards blame, beside its rise.
-const steadyWeight = 0.1
+const (
+	// SuspectShare is the part of a resource's use from which batch work may be why it is full.
+	SuspectShare = 0.2
+	// steadyWeight is how much a neighbour's steady use counts towards blame, beside its rise.
+	steadyWeight = 0.1
+)
 
 // blameByUse infers the cause from what else was busy, where the kernel does not say whom a pod waited for.
+// An experiment overrules that.
 func (e *examination) blameByUse(signal *Signal, excess Level) {
 	signal.Cause = e.causeByUse(signal, excess)
+	switch finding := e.findings[signal.Victim()]; {
+	case finding == NoHelp && signal.Cause == Batch:
+		signal.Cause = Itself
+	case finding == Helped && signal.Cause == Itself:
+		signal.Cause = Batch
+	}
 	e.suspectByUse(signal)
 }
 
@@ -29,7 +40,7 @@ func (e *examination) suspectByUse(signal *Signal) {
 }
 
 func (e *examination) causeByUse(signal *Signal, excess Level) Cause {
-	const nearLimit, saturated, suspectShare = 90, 0.8, 0.2
+	const nearLimit, saturated = 90, 0.8
 	r, pod := signal.Resource, e.pod
 	own := r.use(e.Snapshot, pod)
 	batch, services := r.rivals(e.Snapshot, pod)
@@ -48,7 +59,7 @@ func (e *examination) causeByUse(signal *Signal, excess Level) Cause {
 		return Hypervisor
 	case r.Kind == CPU && others+own >= saturated*wholeCPU:
 		// The node would be full without batch work.
-	case batch >= 1 && batch >= suspectShare*(batch+others+own):
+	case batch >= 1 && batch >= SuspectShare*(batch+others+own):
 		return Batch
 	}
 	switch {

@@ -23,6 +23,10 @@ func (e *examination) examineCPU() {
 	}
 }
 
+func (e *examination) wasThrottled() bool {
+	return e.Time.Sub(e.state.throttledAt) <= metrics.ThrottleLag
+}
+
 func blameOwnLimit(signal *Signal, _ Level) { signal.Cause = OwnLimit }
 
 // cpuTolerance is in points of time. A share of the time delays about the same share of the requests, so a marked
@@ -40,9 +44,10 @@ func (e *examination) cpuTolerance(cause Cause) tolerance {
 func (e *examination) judgePressure() Signal {
 	m := measure{
 		series: series{symptom: CPUWait}, level: Level(e.pod.CPUPressure.Value), tolerance: e.cpuTolerance(""),
+		work: float64(e.pod.CPU.Value),
 	}
 	// The kernel counts a pod's own throttling as pressure too.
-	if e.Time.Sub(e.state.throttledAt) > metrics.ThrottleLag {
+	if !e.wasThrottled() {
 		m.blame = e.blameByUse
 	}
 	return e.judge(m)
@@ -60,6 +65,7 @@ func (e *examination) judgeRunQueue() (worst Signal) {
 	for i, cause := range [...]Cause{Itself, Batch, OtherServices, Daemons, OwnLimit} {
 		part := e.judge(measure{
 			series: series{symptom: CPUWait, cause: cause}, level: late[cause], tolerance: e.cpuTolerance(cause),
+			work:  float64(e.pod.CPU.Value),
 			blame: func(signal *Signal, excess Level) { e.blameHolder(signal, excess, cause) },
 		})
 		level += part.Level
@@ -74,6 +80,11 @@ func (e *examination) judgeRunQueue() (worst Signal) {
 	}
 	worst.Level = level
 	worst.Usual = usual
+	worst.Excess = max(0, level-usual)
+	if e.wasThrottled() {
+		// Its threads also wait behind each other while they catch up.
+		worst.Weight = 0
+	}
 	return worst
 }
 

@@ -28,7 +28,11 @@ type podState struct {
 	seenAt, throttledAt time.Time
 	usual               map[series]*usual
 	badAt               map[series]time.Time
-	quietRoundTrip      time.Duration
+	// quietRoundTrip may include a queue until knowsQuiet is set.
+	quietRoundTrip time.Duration
+	knowsQuiet     bool
+	// slow is the share of its requests that missed its target of late.
+	slow Level
 	// calmUse is its use of each resource in the seconds in which no pod lacked that.
 	calmUse map[Resource]float64
 }
@@ -44,17 +48,17 @@ type series struct {
 type second struct {
 	*metrics.Snapshot
 	detector *Detector
-	targets  map[types.UID]plan.TargetState
+	findings Findings
 	signals  []Signal
 	// lacked has the resources that some pod has suffered for.
 	lacked map[Resource]bool
 }
 
-// Step takes a full tick's snapshot, and the state in which the last tick left each latency target.
+// Step takes a full tick's snapshot, and what steering's experiments have shown so far.
 // A pod's signals are next to each other.
-func (d *Detector) Step(s *metrics.Snapshot, targets map[types.UID]plan.TargetState) []Signal {
+func (d *Detector) Step(s *metrics.Snapshot, findings Findings) []Signal {
 	d.track(s)
-	sec := &second{Snapshot: s, detector: d, targets: targets, lacked: map[Resource]bool{}}
+	sec := &second{Snapshot: s, detector: d, findings: findings, lacked: map[Resource]bool{}}
 	for i := range s.Pods {
 		if pod := &s.Pods[i]; !pod.Batch() && !pod.Self && pod.CPU.OK && !IsAsleep(s, pod) {
 			e := examination{second: sec, pod: pod, state: d.pods[pod.Owner.UID], first: len(sec.signals)}
@@ -127,16 +131,21 @@ type measure struct {
 	resource  Resource
 	level     Level
 	tolerance tolerance
+	work      float64
 	// blame is called if the level is raised, with how far. It may find no cause, and may change the resource.
 	blame func(signal *Signal, excess Level)
 }
 
 // judge compares a level with the usual one, and learns from it.
 func (e *examination) judge(m measure) Signal {
-	signal := Signal{Pod: e.pod, Symptom: m.symptom, Resource: m.resource, Level: m.level}
+	plain := Signal{Pod: e.pod, Symptom: m.symptom, Resource: m.resource, Level: m.level}
 	if m.blame == nil || e.pod.Starting || e.Time.Sub(e.pod.Started) < newPodGrace {
-		return signal
+		return plain
 	}
+	plain.Work = m.work
+	plain.From = e.Time.Add(-time.Second)
+	plain.Weight = 1
+	signal := plain
 	u := e.state.usual[m.series]
 	if u == nil {
 		u = new(usual)
@@ -147,15 +156,17 @@ func (e *examination) judge(m measure) Signal {
 		m.blame(&signal, m.level-u.level)
 	}
 	if !m.symptom.HasUsual() {
+		signal.Excess = m.level
 		return signal
 	}
 	// With nothing to compare it with, a first reading is the usual one, unless batch work may have raised it.
 	if !u.known && signal.Cause != Batch {
 		u.level = m.level
-		signal = Signal{Pod: e.pod, Symptom: m.symptom, Resource: m.resource, Level: m.level}
+		signal = plain
 	}
 	u.known = true
 	signal.Usual = u.level
+	signal.Excess = max(0, m.level-u.level)
 	if signal.Bad() {
 		u.learn(m.level, signal.Cause)
 	} else {
@@ -165,6 +176,9 @@ func (e *examination) judge(m measure) Signal {
 }
 
 func (e *examination) report(signal Signal) {
+	if signal.Symptom == CPUWait || signal.Symptom == TargetMissed {
+		signal.Excess = max(0, signal.Excess-Level(e.StealExplains()))
+	}
 	if signal.Bad() {
 		key := series{signal.Symptom, signal.Resource.Disk, signal.Cause}
 		signal.Confirmed = e.Time.Sub(e.state.badAt[key]) <= confirmWithin

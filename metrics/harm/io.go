@@ -3,6 +3,7 @@ package harm
 import (
 	"time"
 
+	"github.com/headroom-dev/headroom/api"
 	"github.com/headroom-dev/headroom/internal/plan"
 	"github.com/headroom-dev/headroom/metrics"
 )
@@ -16,42 +17,55 @@ func (e *examination) examineMemory() {
 	}
 }
 
+// examineDisks has a signal for each of the pod's disks, and one for the pressure that their queues do not explain.
+// That may be a network file system, or a lock that a throttled writer holds.
 func (e *examination) examineDisks() {
-	pressure := e.pod.IOPressure
-	disks := e.pod.DiskTraffic
-	if len(disks) == 0 {
-		disks = []metrics.DiskTraffic{{}}
+	stall := func(disk plan.Disk, level api.Percent, work plan.Rate) Signal {
+		return e.judge(measure{
+			series: series{symptom: DiskStall, disk: disk}, resource: Resource{Kind: Disk, Disk: disk},
+			level: Level(level), tolerance: tolerance{10, 0.5}, work: float64(work), blame: e.blameByUse,
+		})
 	}
-	for _, traffic := range disks {
+	rest := e.pod.IOPressure
+	for _, traffic := range e.pod.DiskTraffic {
 		load, hasLoad := e.DiskLoads[traffic.Disk]
-		stall := pressure.Value
-		switch {
-		case hasLoad && len(disks) > 1:
-			// Pressure covers all its disks.
-			stall = e.pod.DiskStall(traffic, load)
-		case hasLoad:
-			stall = max(stall, e.pod.DiskStall(traffic, load))
-		case !pressure.OK:
+		if !hasLoad && !rest.OK {
 			continue
 		}
-		e.report(e.judge(measure{
-			series: series{symptom: DiskStall, disk: traffic.Disk}, resource: Resource{Kind: Disk, Disk: traffic.Disk},
-			level: Level(stall), tolerance: tolerance{10, 0.5}, blame: e.blameByUse,
-		}))
+		level := e.pod.IOPressure.Value
+		if hasLoad {
+			level = e.pod.DiskStall(traffic, load)
+		}
+		rest.Value = max(0, rest.Value-level)
+		e.report(stall(traffic.Disk, level, traffic.Cost()))
+	}
+	if rest.OK {
+		e.report(stall("", rest.Value, 0))
 	}
 }
 
 // examineLink takes the direction in which batch work is busier, since a round trip does not say where it waited.
 func (e *examination) examineLink() {
+	// Linux waits at least this long before it sends a lost packet again.
+	const lossDelay = 200 * time.Millisecond
 	trips := e.pod.Network.RoundTrips
 	if trips.Mean == 0 {
 		return
 	}
 	ways := []Resource{{Kind: Link, Direction: plan.Inbound}, {Kind: Link, Direction: plan.Outbound}}
-	e.report(e.judge(measure{
-		series: series{symptom: NetworkDelay}, resource: busiestWithBatch(e.Snapshot, ways),
-		level: milliseconds(e.state.networkDelay(trips)), tolerance: tolerance{3, 0.5}, blame: e.blameByUse,
-	}))
+	way := busiestWithBatch(e.Snapshot, ways)
+	signal := e.judge(measure{
+		series: series{symptom: NetworkDelay}, resource: way, tolerance: tolerance{3, 0.5}, blame: e.blameByUse,
+		level: milliseconds(e.state.networkDelay(trips)) + milliseconds(lossDelay)*Level(trips.Retransmitted)/100,
+		work:  float64(e.pod.NetworkUse[plan.Inbound].Value + e.pod.NetworkUse[plan.Outbound].Value),
+	})
+	finding := e.findings[signal.Victim()]
+	e.state.knowsQuiet = e.state.knowsQuiet || !way.BatchIsAtWork(e.Snapshot) || finding == Helped || finding == NoHelp
+	if !e.state.knowsQuiet && !trips.Queue.OK {
+		// Only a cut can show how much of the round trip is a queue.
+		signal.Excess = milliseconds(trips.Mean)
+	}
+	e.report(signal)
 }
 
 // networkDelay prefers the pings. Without them, it compares the pod's round trips with its shortest of late.

@@ -1,25 +1,34 @@
 package harm
 
 import (
+	"cmp"
 	"slices"
 	"time"
-
-	"github.com/headroom-dev/headroom/internal/plan"
 )
 
-// leastForP99 is the fewest requests of which one is over the 99th percentile.
-const leastForP99 = 100
+const (
+	// Window is the time over which a target is met or missed.
+	Window = 10 * time.Second
+	// leastForP99 is the fewest requests of which one is over the 99th percentile.
+	leastForP99 = 100
+)
 
 func (e *examination) examineRequests() {
 	latency := e.Latencies[e.pod.Owner.UID]
-	m := measure{series: series{symptom: SlowRequests}, tolerance: tolerance{1, 2}, blame: e.blameForRequests}
+	seconds := max(1, latency.Span.Seconds())
+	m := measure{
+		series: series{symptom: SlowRequests}, tolerance: tolerance{1, 2}, blame: e.blameForRequests,
+		work: latency.Histogram.Count() / seconds,
+	}
+	var allowed Level
 	switch slow := latency.SlowShare(); {
 	// A reading can arrive just after the pod's target has been removed.
 	case slow.OK && e.pod.Overrides.LatencyTarget != nil:
 		m.symptom = TargetMissed
 		m.level = Level(slow.Value)
 		// One second has few requests, so it must be well over what the percentile allows.
-		m.tolerance = tolerance{least: 2 * Level(100-latency.Target.Percentile)}
+		allowed = e.allowed()
+		m.tolerance = tolerance{least: 2 * allowed}
 	case latency.Stalled:
 		m.level = milliseconds(time.Second)
 	case latency.Histogram.Count() >= leastForP99:
@@ -27,7 +36,26 @@ func (e *examination) examineRequests() {
 	default:
 		return
 	}
-	e.report(e.judge(m))
+	signal := e.judge(m)
+	signal.Allowed = allowed
+	if !latency.Stalled && signal.Weight > 0 {
+		signal.From = latency.From
+		// A second is full evidence if five of its requests may be slow, so that a few odd ones decide nothing.
+		signal.Weight = min(seconds, latency.Histogram.Count()*float64(cmp.Or(allowed, 1))/100/5)
+	}
+	signal.MissedWindow = allowed > 0 && e.state.addToWindow(signal.Level, seconds) > allowed
+	e.report(signal)
+}
+
+// allowed is the share of slow requests that the pod's target allows.
+func (e *examination) allowed() Level {
+	return Level(100 - e.Latencies[e.pod.Owner.UID].Target.Percentile)
+}
+
+// addToWindow returns the moving mean of the slow share.
+func (p *podState) addToWindow(slow Level, seconds float64) Level {
+	p.slow += (slow - p.slow) * Level(min(1, seconds/Window.Seconds()))
+	return p.slow
 }
 
 // blameForRequests takes the cause of the pod's worst other symptom. With none, batch work may still have slowed it
@@ -39,9 +67,9 @@ func (e *examination) blameForRequests(signal *Signal, _ Level) {
 			worst = other
 		}
 	}
-	experiment := e.targets[e.pod.Owner.UID]
+	finding := e.findings[signal.Victim()]
 	switch {
-	case worst.Cause == Batch && experiment == plan.TargetNotBatch:
+	case worst.Cause == Batch && finding == NoHelp && worst.Symptom != CPUWait:
 		signal.Cause = Itself
 	case worst.Cause != "":
 		signal.Resource = worst.Resource
@@ -54,21 +82,21 @@ func (e *examination) blameForRequests(signal *Signal, _ Level) {
 	default:
 		shared := slices.DeleteFunc(resourcesOf(e.pod), func(r Resource) bool { return r.Kind == Memory })
 		signal.Resource = busiestWithBatch(e.Snapshot, shared)
-		signal.Cause = e.batchOrItself(signal, experiment)
+		signal.Cause = e.batchOrItself(signal, finding)
 		e.suspectByUse(signal)
 	}
 }
 
-// batchOrItself goes by what a target's limits have shown, and otherwise by how busy batch work is.
-func (e *examination) batchOrItself(signal *Signal, experiment plan.TargetState) Cause {
+// batchOrItself goes by what steering's experiments have shown, and otherwise by how busy batch work is.
+func (e *examination) batchOrItself(signal *Signal, finding Finding) Cause {
 	switch {
-	case experiment == plan.TargetHeld:
+	case finding == Helped || finding == NotEnough:
 		return Batch
-	case experiment == plan.TargetTrying:
+	case finding == Trying:
 		return ""
-	case experiment == plan.TargetNotBatch || e.causeByUse(signal, 0) != Batch:
+	case finding == NoHelp || e.causeByUse(signal, 0) != Batch:
 		return Itself
-	case experiment == plan.TargetMet:
+	case signal.Symptom == TargetMissed && e.findings != nil && e.state.slow <= e.allowed():
 		// A try is about to begin.
 		return ""
 	case signal.Symptom == SlowRequests && !e.batchHasRisen(signal.Resource):

@@ -49,7 +49,7 @@ func (r Resource) use(s *metrics.Snapshot, pod *metrics.PodSample) float64 {
 		var cost plan.Rate
 		for _, traffic := range pod.DiskTraffic {
 			if traffic.Disk == r.Disk {
-				cost += traffic.Read.Cost() + traffic.Write.Cost()
+				cost += traffic.Cost()
 			}
 		}
 		return float64(cost / plan.MiBPerSecond)

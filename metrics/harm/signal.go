@@ -4,6 +4,7 @@ package harm
 
 import (
 	"fmt"
+	"time"
 
 	"github.com/headroom-dev/headroom/metrics"
 )
@@ -22,6 +23,17 @@ type Signal struct {
 	Suspects []Suspect
 	// Confirmed is set on a bad second if the same cause has made another just before.
 	Confirmed bool
+
+	// Excess is the part of the level that is above the usual one, and that steal time does not explain.
+	// Allowed is what a target allows of it.
+	Excess, Allowed Level
+	// MissedWindow is set if about the last Window has missed the target.
+	MissedWindow bool
+	// Work is the pod's throughput on the resource, which tells relief from a pod that has stopped.
+	Work float64
+	// From is when the reading began. Weight is how many seconds of evidence it is worth, and zero if none.
+	From   time.Time
+	Weight float64
 }
 
 // Bad reports whether the pod suffered.

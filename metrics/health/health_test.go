@@ -26,7 +26,7 @@ type node struct {
 	service  *metrics.PodSample
 	limiting []api.FeatureName
 	detector harm.Detector
-	targets  map[types.UID]plan.TargetState
+	findings harm.Findings
 	watcher  Watcher
 	writer   Writer
 	alarms   []Alarm
@@ -69,7 +69,7 @@ func (n *node) run(span, step time.Duration) {
 		for i := range n.Pods {
 			n.Node.CPU.Value += n.Pods[i].CPU.Value
 		}
-		second := Second{Snapshot: &n.Snapshot, Signals: n.detector.Step(&n.Snapshot, n.targets)}
+		second := Second{Snapshot: &n.Snapshot, Signals: n.detector.Step(&n.Snapshot, n.findings)}
 		for _, policy := range n.limiting {
 			second.Limits = append(second.Limits, plan.Limit{Policy: policy})
 		}
@@ -281,7 +281,7 @@ func TestAMissedTargetIsBlamedOnQuietBatchWork(t *testing.T) {
 			batch.Network.OffNode[0] = 6 * plan.MbitPerSecond
 		},
 		"limiting it has helped": func(n *node, _ *metrics.PodSample) {
-			n.targets = map[types.UID]plan.TargetState{n.service.Owner.UID: plan.TargetHeld}
+			n.findings = harm.Findings{{Pod: n.service.Owner.UID, Symptom: harm.TargetMissed}: harm.Helped}
 		},
 	} {
 		n := newNode(t)

@@ -6,59 +6,45 @@ import (
 	"maps"
 	"slices"
 	"strings"
-	"time"
 
 	"github.com/headroom-dev/headroom/api"
 	"github.com/headroom-dev/headroom/internal/cgroup"
 	"github.com/headroom-dev/headroom/internal/plan"
 	"github.com/headroom-dev/headroom/metrics"
-	"github.com/headroom-dev/headroom/qos/iobudget"
 	"github.com/headroom-dev/headroom/qos/policy"
+	"github.com/headroom-dev/headroom/qos/steer"
 )
 
-const (
-	// warmUp is how many full ticks it takes to see who uses which disk.
-	warmUp = 3
-	// forgetAfter is how long what is known of a disk outlives its last use.
-	forgetAfter = 10 * time.Minute
-)
+// warmUp is how many full ticks it takes to see who uses which disk.
+const warmUp = 3
 
-// Saved is the budget of each disk that has one.
-type Saved map[plan.Disk]iobudget.Saved
-
-// Policy keeps a budget for each disk that pods use.
+// Policy enforces the limits on each disk that pods use.
 type Policy struct {
-	// resumed is used up by the first tick.
-	resumed Saved
-	disks   map[plan.Disk]*disk
-	ticks   int
+	steering *steer.Controller
+	disks    map[plan.Disk]*disk
+	ticks    int
 	// limited counts the disks on which a budget is in force, and total sums those budgets.
-	limited    int
-	total      plan.Rate
-	forTargets func() (plan.Rate, plan.Reason)
+	limited int
+	total   plan.Rate
 }
 
-// New continues from an earlier agent's budgets. forTargets gives what latency targets allow, or zero.
-func New(saved Saved, forTargets func() (plan.Rate, plan.Reason)) *Policy {
-	return &Policy{resumed: saved, disks: map[plan.Disk]*disk{}, forTargets: forTargets}
-}
+// New returns a policy that has yet to see the disks.
+func New(steering *steer.Controller) *Policy { return &Policy{steering: steering} }
 
-// Reset forgets every budget.
-func (p *Policy) Reset() {
-	*p = Policy{disks: map[plan.Disk]*disk{}, ticks: warmUp, forTargets: p.forTargets}
-}
+// Reset forgets every disk.
+func (p *Policy) Reset() { *p = Policy{steering: p.steering, ticks: warmUp} }
 
-// Saved is nil if no disk has a budget.
-func (p *Policy) Saved() (saved Saved) {
-	for number, d := range p.disks {
-		if budget := d.budget.Saved(); budget.Limit > 0 {
-			if saved == nil {
-				saved = Saved{}
-			}
-			saved[number] = budget
-		}
+// Levers offers each disk that a pod has used lately. Another may have been detached.
+func (p *Policy) Levers(in *policy.Input) (levers []steer.Lever) {
+	p.ticks++
+	known := p.disks
+	p.disks = make(map[plan.Disk]*disk, len(in.DiskLoads))
+	for _, number := range slices.Sorted(maps.Keys(in.DiskLoads)) {
+		load := in.DiskLoads[number]
+		p.disks[number] = cmp.Or(known[number], &disk{number: number, name: load.Name})
+		levers = append(levers, p.disks[number].lever(in, load))
 	}
-	return saved
+	return levers
 }
 
 // Info declares the policy.
@@ -82,16 +68,8 @@ func (p *Policy) Info() policy.Info {
 	}
 }
 
-// Decide steps each disk's budget once a second, and divides it between the batch pods.
+// Decide divides each disk's budget between the batch pods.
 func (p *Policy) Decide(in *policy.Input) policy.Result {
-	for number, saved := range p.resumed {
-		p.disks[number] = &disk{number: number, budget: iobudget.Resume(saved, in.Time), seenAt: in.Time}
-	}
-	p.resumed = nil
-	if in.Full {
-		p.ticks++
-		p.step(in)
-	}
 	if p.ticks < warmUp {
 		reason := "measuring the disks" + shortcomings(in)
 		return policy.Result{State: api.StateActive, Reason: reason, KeepPrevious: true}
@@ -99,40 +77,20 @@ func (p *Policy) Decide(in *policy.Input) policy.Result {
 
 	result := policy.Result{State: api.StateActive}
 	var limits []string
-	forTarget, targetReason := p.forTargets()
 	p.total = 0
-	// A disk that no pod has used lately may have been detached, and the kernel would refuse a limit on it.
-	for _, number := range slices.Sorted(maps.Keys(in.DiskLoads)) {
+	for _, number := range slices.Sorted(maps.Keys(p.disks)) {
 		d := p.disks[number]
-		if d == nil {
-			continue
-		}
-		limit := d.budget.Limit(in.Time)
-		rate, reason, forWhom := limit.Rate, d.reason(limit), limit.Cause.Name
-		if forTarget > 0 && d.budget.Shared(in.Time) && (rate == 0 || forTarget < rate) {
-			rate = forTarget
-			reason = targetReason
-			forWhom = "a latency target"
-		}
+		limit := p.steering.Limit(LeverOf(number))
+		rate, reason := plan.Rate(limit.Amount), limit.Reason
 		result.Settings = slices.Concat(result.Settings, d.budgetSettings(in, rate, reason), d.fixedSettings(in))
 		if rate > 0 {
-			limits = append(limits, "batch work may use "+rate.MiB()+" of "+d.name+", for "+forWhom)
+			limits = append(limits, "batch work may use "+rate.MiB()+" of "+d.name+": "+reason.String())
 			p.total += rate
 		}
 	}
 	p.limited = len(limits)
 	result.Reason = cmp.Or(strings.Join(limits, "; "), "no protected pod stalls behind batch work") + shortcomings(in)
 	return result
-}
-
-func (p *Policy) step(in *policy.Input) {
-	for number, load := range in.DiskLoads {
-		if p.disks[number] == nil {
-			p.disks[number] = &disk{number: number}
-		}
-		p.disks[number].step(in, load)
-	}
-	maps.DeleteFunc(p.disks, func(_ plan.Disk, d *disk) bool { return in.Time.Sub(d.seenAt) > forgetAfter })
 }
 
 // shortcomings says what the node's kernel keeps the policy from doing.

@@ -1,27 +1,15 @@
 package diskqos
 
 import (
-	"fmt"
-
 	"github.com/headroom-dev/headroom/api"
 	"github.com/headroom-dev/headroom/internal/plan"
 	"github.com/headroom-dev/headroom/metrics"
-	"github.com/headroom-dev/headroom/qos/iobudget"
 	"github.com/headroom-dev/headroom/qos/policy"
+	"github.com/headroom-dev/headroom/qos/share"
 )
 
 // leastShare keeps every pod moving, since one that stands still may hold a lock that a service needs.
 const leastShare = 256 * plan.KiBPerSecond
-
-func (d *disk) reason(limit iobudget.Limit) plan.Reason {
-	cause := limit.Cause
-	return plan.Reason{
-		Rule:      fmt.Sprintf("a service stalled on the disk %s; %s", d.name, limit.Stage),
-		Pod:       cause.Pod(),
-		Measured:  fmt.Sprintf("waited %.0f%% of the time, and usually %.0f%%", cause.Level, cause.Usual),
-		Threshold: fmt.Sprintf("%.0f%% more", cause.Tolerance),
-	}
-}
 
 // budgetSettings divides the budget between the reads and the writes of all batch pods. Those that do not use the
 // disk get a small share too, so that they cannot start with a flood.
@@ -32,10 +20,10 @@ func (d *disk) budgetSettings(in *policy.Input, limit plan.Rate, reason plan.Rea
 		return nil
 	}
 	pods := in.BatchPods()
-	var uses []iobudget.Use
-	smallRequests := map[iobudget.User]bool{}
-	add := func(user iobudget.User, flow metrics.Flow) {
-		uses = append(uses, iobudget.Use{User: user, Rate: flow.Cost()})
+	var uses []share.Use
+	smallRequests := map[share.User]bool{}
+	add := func(user share.User, flow metrics.Flow) {
+		uses = append(uses, share.Use{User: user, Rate: flow.Cost()})
 		smallRequests[user] = d.smallRequests[user]
 		if flow.Cost() >= leastShare {
 			smallRequests[user] = flow.Cost() > flow.Bytes
@@ -60,16 +48,16 @@ func (d *disk) budgetSettings(in *policy.Input, limit plan.Rate, reason plan.Rea
 
 // operationLimit is zero for a user of large requests. Under both kinds of limit, some kernels, such as 6.1, queue
 // the rest of each split request behind all the others, and then send seconds' worth of them to the disk at once.
-func (d *disk) operationLimit(user iobudget.User) plan.Rate {
+func (d *disk) operationLimit(user share.User) plan.Rate {
 	if !d.smallRequests[user] {
 		return 0
 	}
 	return d.shares[user] / metrics.OperationSize
 }
 
-func reader(pod *metrics.PodSample) iobudget.User { return iobudget.User{UID: pod.Owner.UID} }
-func writer(pod *metrics.PodSample) iobudget.User {
-	return iobudget.User{UID: pod.Owner.UID, Writes: true}
+func reader(pod *metrics.PodSample) share.User { return share.User{UID: pod.Owner.UID} }
+func writer(pod *metrics.PodSample) share.User {
+	return share.User{UID: pod.Owner.UID, Writes: true}
 }
 
 // rates holds the bytes read, the bytes written, the reads and the writes of a second. Zero is no limit.
@@ -103,7 +91,7 @@ func (d *disk) fixedSettings(in *policy.Input) (settings []plan.Setting) {
 		return nil
 	}
 	var pods []*metrics.PodSample
-	var uses [len(fixed)][]iobudget.Use
+	var uses [len(fixed)][]share.Use
 	for _, pod := range in.BatchPods() {
 		t, found := trafficOn(pod, d.number)
 		if !found {
@@ -111,7 +99,7 @@ func (d *disk) fixedSettings(in *policy.Input) (settings []plan.Setting) {
 		}
 		pods = append(pods, pod)
 		for i, rate := range (rates{t.Read.Bytes, t.Write.Bytes, t.Read.Operations, t.Write.Operations}) {
-			uses[i] = append(uses[i], iobudget.Use{User: reader(pod), Rate: rate})
+			uses[i] = append(uses[i], share.Use{User: reader(pod), Rate: rate})
 		}
 	}
 	for i, whole := range fixed {
@@ -123,22 +111,22 @@ func (d *disk) fixedSettings(in *policy.Input) (settings []plan.Setting) {
 	}
 	reason := plan.Reason{Rule: "this is the pod's share of disk.qos.batchLimit on the disk " + d.name}
 	for _, pod := range pods {
-		var share rates
-		for i := range share {
-			share[i] = d.fixedShares[i][reader(pod)]
+		var own rates
+		for i := range own {
+			own[i] = d.fixedShares[i][reader(pod)]
 		}
-		settings = append(settings, d.podSettings(in, pod, reason, share)...)
+		settings = append(settings, d.podSettings(in, pod, reason, own)...)
 	}
 	return settings
 }
 
 // podSettings also limits the devices on top of the disk that the pod uses. Some of them, such as RAID 5, send their
 // requests down in no pod's name.
-func (d *disk) podSettings(in *policy.Input, pod *metrics.PodSample, why plan.Reason, share rates) []plan.Setting {
+func (d *disk) podSettings(in *policy.Input, pod *metrics.PodSample, why plan.Reason, own rates) []plan.Setting {
 	traffic, uses := trafficOn(pod, d.number)
-	settings := in.DiskSettings(pod, d.number, share.limits(1))
+	settings := in.DiskSettings(pod, d.number, own.limits(1))
 	for _, above := range traffic.Above {
-		settings = append(settings, in.DiskSettings(pod, above.Device, share.limits(above.Disks))...)
+		settings = append(settings, in.DiskSettings(pod, above.Device, own.limits(above.Disks))...)
 	}
 	for i := range settings {
 		settings[i].Reason = why

@@ -57,8 +57,8 @@ type Policy struct {
 type Inputs struct {
 	// WithLimits returns a pod as if the kubelet had set the limits that Headroom sets.
 	WithLimits func(*metrics.PodSample, api.Settings) *metrics.PodSample
-	// BatchIsLimited reports whether CPU Suppress holds batch work back, and whether a pod has asked for that.
-	BatchIsLimited func() (limited, onRequest bool)
+	// BatchIsLimited reports whether CPU Suppress holds batch work back, and whether it does so on purpose.
+	BatchIsLimited func() (limited, onPurpose bool)
 	// Stuck returns how long a pod has stalled at memory.high, and the value of memory.high.
 	Stuck func(workload.CgroupPath) (time.Duration, api.Bytes)
 }

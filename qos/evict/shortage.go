@@ -111,9 +111,9 @@ func (p *Policy) cpuShortage(in *policy.Input) shortage {
 			got += c.pod.CPU.Value
 		}
 	}
-	// A limit for a latency target or a trial must cost batch work time, and never the work that it has done.
-	limited, onRequest := p.inputs.BatchIsLimited()
-	scarce := (limited || in.CPU.Crowded()) && !onRequest
+	// A limit for an experiment or a target must cost batch work time, and never the work that it has done.
+	limited, onPurpose := p.inputs.BatchIsLimited()
+	scarce := (limited || in.CPU.Crowded()) && !onPurpose
 	if config.Enabled && in.Node.CPU.OK && scarce && got < config.StarvedPercent.Of(requested) {
 		short.need = float64(requested) - float64(got)*100/float64(2*config.StarvedPercent)
 		short.reason = plan.Reason{

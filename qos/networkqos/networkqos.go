@@ -4,45 +4,36 @@ package networkqos
 
 import (
 	"cmp"
+	"slices"
 	"strings"
+	"time"
 
 	"github.com/headroom-dev/headroom/api"
 	"github.com/headroom-dev/headroom/internal/plan"
 	"github.com/headroom-dev/headroom/metrics"
-	"github.com/headroom-dev/headroom/qos/iobudget"
 	"github.com/headroom-dev/headroom/qos/policy"
+	"github.com/headroom-dev/headroom/qos/steer"
 )
 
 // warmUp is how many full ticks it takes to have rates.
 const warmUp = 2
 
-// Saved is the budget of each direction.
-type Saved struct {
-	Inbound  iobudget.Saved `json:"inbound,omitzero"`
-	Outbound iobudget.Saved `json:"outbound,omitzero"`
-}
-
-// Policy keeps a budget for each direction of the link.
+// Policy enforces the limits on each direction of the link.
 type Policy struct {
-	// resumed is used up by the first tick.
-	resumed    *Saved
-	ways       plan.EachWay[way]
-	ticks      int
-	forTargets func() (plan.Rate, plan.Reason)
+	steering *steer.Controller
+	ways     plan.EachWay[way]
+	ticks    int
+	// sharedAt is when a protected pod last talked to anything off the node.
+	sharedAt time.Time
 }
 
-// New continues from an earlier agent's budgets. forTargets gives what latency targets allow, or zero.
-func New(saved Saved, forTargets func() (plan.Rate, plan.Reason)) *Policy {
-	return &Policy{resumed: &saved, forTargets: forTargets}
-}
+// New returns a policy that has yet to see the link.
+func New(steering *steer.Controller) *Policy { return &Policy{steering: steering} }
 
-// Reset forgets the budgets.
-func (p *Policy) Reset() { *p = Policy{ticks: warmUp, forTargets: p.forTargets} }
+// Reset forgets the link.
+func (p *Policy) Reset() { *p = Policy{steering: p.steering, ticks: warmUp} }
 
-// Saved is zero if there is no budget.
-func (p *Policy) Saved() Saved {
-	return Saved{Inbound: p.ways[plan.Inbound].budget.Saved(), Outbound: p.ways[plan.Outbound].budget.Saved()}
-}
+func (p *Policy) isShared(now time.Time) bool { return now.Sub(p.sharedAt) <= metrics.LongestGap }
 
 // Info declares the policy.
 func (p *Policy) Info() policy.Info {
@@ -76,12 +67,10 @@ func (p *Policy) gauge(direction plan.Direction) policy.Gauge {
 	}
 }
 
-// Decide steps the budgets once a second, and divides them between the batch pods.
+// Decide divides each direction's budget between the batch pods.
 func (p *Policy) Decide(in *policy.Input) policy.Result {
-	if saved := p.resumed; saved != nil {
-		p.ways[plan.Inbound].resume(saved.Inbound, in.Time)
-		p.ways[plan.Outbound].resume(saved.Outbound, in.Time)
-		p.resumed = nil
+	if slices.ContainsFunc(in.Pods, func(pod metrics.PodSample) bool { return pod.Network.RoundTrips.Mean > 0 }) {
+		p.sharedAt = in.Time
 	}
 	if in.Full {
 		p.ticks++
@@ -90,20 +79,14 @@ func (p *Policy) Decide(in *policy.Input) policy.Result {
 		return policy.Result{State: api.StateActive, Reason: "measuring the link", KeepPrevious: true}
 	}
 	pods, refusals := limitable(in)
-	if in.Full {
-		for direction, reading := range readings(in, pods) {
-			p.ways[direction].step(reading, in.Settings.Network.QoS)
-		}
-	}
-
 	result := policy.Result{State: api.StateActive, Refusals: refusals, Ping: in.Settings.Network.QoS.Ping}
 	var limits []string
 	for _, direction := range plan.Directions() {
-		w := &p.ways[direction]
-		w.forTarget, w.targetReason = p.forTargets()
-		result.Settings = append(result.Settings, w.settings(in, direction, pods, p.ticks)...)
-		if w.limit > 0 {
-			limits = append(limits, "batch work may use "+w.limit.Mbit()+" "+direction.String())
+		settings := p.settings(in, pods, direction)
+		result.Settings = append(result.Settings, settings...)
+		if len(settings) > 0 {
+			limit := p.ways[direction].limit.Mbit() + " " + direction.String()
+			limits = append(limits, "batch work may use "+limit+": "+settings[0].Reason.String())
 		}
 	}
 	result.Reason = cmp.Or(strings.Join(limits, "; "), "batch work delays no protected pod's packets")

@@ -2,97 +2,74 @@ package partition
 
 import (
 	"fmt"
-	"time"
+	"maps"
+	"slices"
 
 	"github.com/headroom-dev/headroom/api"
 	"github.com/headroom-dev/headroom/internal/plan"
-	"github.com/headroom-dev/headroom/resctrl"
+	"github.com/headroom-dev/headroom/metrics/harm"
+	"github.com/headroom-dev/headroom/qos/policy"
+	"github.com/headroom-dev/headroom/qos/steer"
 )
 
 const (
-	// activeTraffic is the bytes a second below which the protected classes have nothing to lose.
-	activeTraffic api.Bytes = 100e6
-	// A domain is crowded above nearPeak of its peak bandwidth. Where the peak is unknown, it is crowded
-	// when batch traffic is above both heavyTraffic and dominant percent of all traffic.
-	nearPeak, dominant api.Percent = 80, 70
-	heavyTraffic       api.Bytes   = 5e9
-	// bandwidthStep is given back after each bandwidthCalm without crowding.
-	bandwidthStep api.Percent = 10
-	bandwidthCalm             = 5 * time.Second
+	// Batch work is a suspect in an L3 domain from suspectTraffic, which is about what one streaming thread moves.
+	suspectTraffic api.Bytes = 5e9
+	// bandwidthGrain is the step of Intel's throttling, in percent.
+	bandwidthGrain = 10
 )
 
-// bandwidthCuts holds the L3 domains in which batch work's bandwidth is cut.
-type bandwidthCuts struct {
-	cuts map[int]bandwidthCut
-	// readAt is the time of the reading that the cuts are based on.
-	readAt time.Time
+func leverOf(domain int) steer.LeverID { return steer.LeverID(fmt.Sprint("bandwidth ", domain)) }
+
+// cutWouldSlowServices is true where a limit on one thread also slows the other on its core.
+func (p *Policy) cutWouldSlowServices(in *policy.Input) bool {
+	hasOwnCores := in.Settings.CPU.Suppress.WholeCores && p.inputs.BatchIsConfined()
+	return in.RDT != nil && in.RDT.ThrottlesCore && in.Topology.SMT() && !hasOwnCores
 }
 
-type bandwidthCut struct {
-	percent api.Percent
-	at      time.Time
-	reason  plan.Reason
+// Levers offers each L3 domain's memory bandwidth, in percent. No wait shows a lack of it, so only requests count.
+func (p *Policy) Levers(in *policy.Input) (levers []steer.Lever) {
+	config := in.Settings.RDT
+	full := steer.Amount(config.Batch.BandwidthPercent)
+	floor := steer.Amount(config.MinBandwidthPercent)
+	if in.RDT == nil || !in.RDT.CanThrottle || floor >= full || p.cutWouldSlowServices(in) {
+		return nil
+	}
+	for _, domain := range domains(in) {
+		use := full
+		if limit := p.inputs.Steering.Limit(leverOf(domain)); limit.Amount > 0 {
+			use = limit.Amount
+		}
+		levers = append(levers, steer.Lever{
+			ID: leverOf(domain), Name: fmt.Sprint("a limit on the memory bandwidth of L3 domain ", domain),
+			Suspect: in.RDT.Groups[api.ClassBatch].Traffic[domain] >= suspectTraffic, Tolerance: bandwidthTolerance,
+			Use: use, Floor: floor, First: use / 2, Safe: use / 2, Grain: bandwidthGrain,
+		})
+	}
+	return levers
 }
 
-// step halves batch work's bandwidth in each crowded domain, and gives it back in steps.
-func (r bandwidthCuts) step(reading *resctrl.Reading, config api.RDTSettings) bandwidthCuts {
-	next := bandwidthCuts{cuts: map[int]bandwidthCut{}, readAt: reading.Time}
-	full := config.Batch.BandwidthPercent
-	if !reading.CanThrottle || config.MinBandwidthPercent >= full {
-		return next
-	}
-	for domain, cut := range r.cuts {
-		// A domain that cannot be read keeps its cut.
-		_, read := reading.Groups[api.ClassBatch].Traffic[domain]
-		if read && reading.Time.Sub(cut.at) >= bandwidthCalm {
-			cut = bandwidthCut{
-				percent: cut.percent + bandwidthStep,
-				at:      reading.Time,
-				reason:  plan.Reason{Rule: "memory bandwidth is no longer crowded"},
-			}
-		}
-		if cut.percent < full {
-			next.cuts[domain] = cut
-		}
-	}
-	for domain, batch := range reading.Groups[api.ClassBatch].Traffic {
-		var protected api.Bytes
-		for class, use := range reading.Groups {
-			if class != api.ClassBatch {
-				protected += use.Traffic[domain]
-			}
-		}
-		all := batch + protected + reading.Others[domain]
-		crowded := batch > heavyTraffic && batch > dominant.OfBytes(all)
-		threshold := dominant.String() + " of all"
-		if peak := config.PeakBandwidth; peak > 0 {
-			crowded = all > nearPeak.OfBytes(peak) && batch > all/10
-			threshold = fmt.Sprintf("%v of %d MB/s", nearPeak, peak/1e6)
-		}
-		if crowded && protected >= activeTraffic {
-			now := full
-			if cut, found := r.cuts[domain]; found {
-				now = cut.percent
-			}
-			next.cuts[domain] = bandwidthCut{max(now/2, config.MinBandwidthPercent), reading.Time, plan.Reason{
-				Rule:      "batch work crowds memory bandwidth",
-				Measured:  fmt.Sprintf("%d of %d MB/s in L3 domain %d", batch/1e6, all/1e6, domain),
-				Threshold: threshold,
-			}}
-		}
-	}
-	return next
+func domains(in *policy.Input) []int {
+	return slices.Sorted(maps.Keys(in.RDT.Groups[api.ClassBatch].Traffic))
 }
 
-// current returns the cuts by L3 domain, and the reason for the latest.
-func (r bandwidthCuts) current() (cuts map[int]api.Percent, reason plan.Reason) {
+func bandwidthTolerance(s *harm.Signal) harm.Level {
+	if s.Symptom == harm.SlowRequests {
+		return s.Usual / 2
+	}
+	return steer.ForTarget(s)
+}
+
+// cuts returns the limits by L3 domain, and the reason for one of them.
+func (p *Policy) cuts(in *policy.Input) (cuts map[int]api.Percent, reason plan.Reason) {
+	if len(p.Levers(in)) == 0 {
+		return nil, reason
+	}
 	cuts = map[int]api.Percent{}
-	var latest time.Time
-	for domain, cut := range r.cuts {
-		cuts[domain] = cut.percent
-		if cut.at.After(latest) {
-			latest = cut.at
-			reason = cut.reason
+	for _, domain := range domains(in) {
+		if limit := p.inputs.Steering.Limit(leverOf(domain)); limit.Amount > 0 {
+			cuts[domain] = api.Percent(limit.Amount)
+			reason = limit.Reason
 		}
 	}
 	return cuts, reason

@@ -12,25 +12,21 @@ import (
 	"github.com/headroom-dev/headroom/internal/plan"
 	"github.com/headroom-dev/headroom/metrics"
 	"github.com/headroom-dev/headroom/qos/policy"
+	"github.com/headroom-dev/headroom/qos/steer"
 )
 
 // Inputs is what the policy needs from others.
 type Inputs struct {
+	Steering *steer.Controller
 	// BatchIsConfined reports whether CPU Suppress keeps batch work to some cores.
 	BatchIsConfined func() bool
 }
 
-// Policy holds the cuts of batch work's bandwidth.
-type Policy struct {
-	inputs Inputs
-	state  bandwidthCuts
-}
+// Policy has no state.
+type Policy struct{ inputs Inputs }
 
-// New starts with no cuts.
-func New(inputs Inputs) *Policy { return &Policy{inputs: inputs} }
-
-// Reset lifts the cuts.
-func (p *Policy) Reset() { p.state = bandwidthCuts{} }
+// New returns the policy.
+func New(inputs Inputs) *Policy { return &Policy{inputs} }
 
 // Info declares the policy.
 func (*Policy) Info() policy.Info {
@@ -57,15 +53,8 @@ func checkResctrl(s *metrics.Snapshot) (string, bool) {
 // Decide asks for a group for each class that has pods.
 func (p *Policy) Decide(in *policy.Input) policy.Result {
 	reading := in.RDT
-	hasOwnCores := in.Settings.CPU.Suppress.WholeCores && p.inputs.BatchIsConfined()
-	cutWouldSlowServices := reading != nil && reading.ThrottlesCore && in.Topology.SMT() && !hasOwnCores
-	if cutWouldSlowServices {
-		p.Reset()
-	} else if reading != nil && reading.Time.After(p.state.readAt) {
-		p.state = p.state.step(reading, in.Settings.RDT)
-	}
-
-	result := policy.Result{State: api.StateActive, Settings: p.settings(in)}
+	cuts, cutReason := p.cuts(in)
+	result := policy.Result{State: api.StateActive, Settings: settings(in, cuts, cutReason)}
 	switch {
 	case reading == nil:
 		result.Reason = "looking for resctrl"
@@ -77,10 +66,10 @@ func (p *Policy) Decide(in *policy.Input) policy.Result {
 		result.Reason = reading.Err.Error()
 	default:
 		parts := append([]string{fmt.Sprintf("classes with a group: %d", len(reading.Groups))}, reading.Notes...)
-		if len(p.state.cuts) > 0 {
-			parts = append(parts, fmt.Sprintf("batch bandwidth is cut in %d L3 domains", len(p.state.cuts)))
+		if len(cuts) > 0 {
+			parts = append(parts, fmt.Sprintf("batch bandwidth is cut in %d L3 domains", len(cuts)))
 		}
-		if cutWouldSlowServices {
+		if p.cutWouldSlowServices(in) {
 			parts = append(parts, "bandwidth is not cut while batch work shares cores, "+
 				"since this processor would slow the whole core")
 		}
@@ -90,7 +79,7 @@ func (p *Policy) Decide(in *policy.Input) policy.Result {
 }
 
 // settings puts the batch group first, in case CLOSIDs are scarce. The other classes lose little in the root group.
-func (p *Policy) settings(in *policy.Input) (settings []plan.Setting) {
+func settings(in *policy.Input, cuts map[int]api.Percent, cutReason plan.Reason) (settings []plan.Setting) {
 	config := in.Settings.RDT
 	for _, class := range slices.Backward(api.Classes()) {
 		partition := plan.Partition{
@@ -102,8 +91,8 @@ func (p *Policy) settings(in *policy.Input) (settings []plan.Setting) {
 			}
 		}
 		reason := plan.Reason{Rule: "the class has this share"}
-		if class == api.ClassBatch && len(p.state.cuts) > 0 {
-			partition.BandwidthCuts, reason = p.state.current()
+		if class == api.ClassBatch && len(cuts) > 0 {
+			partition.BandwidthCuts, reason = cuts, cutReason
 		}
 		if len(partition.Pods) > 0 || class == api.ClassBatch {
 			settings = append(settings, plan.Setting{Value: partition.Value(), Reason: reason})

@@ -1,8 +1,12 @@
 package policy
 
 import (
+	"slices"
+
 	"github.com/headroom-dev/headroom/api"
 	"github.com/headroom-dev/headroom/internal/workload"
+	"github.com/headroom-dev/headroom/metrics"
+	"github.com/headroom-dev/headroom/metrics/harm"
 )
 
 const (
@@ -81,4 +85,24 @@ func (u CPUUsage) Saturated() bool { return u.Shared-u.Batch >= saturatedPercent
 // While batch work is limited, that alone can make the node look empty.
 func (u CPUUsage) BatchIsSuspect(limited bool) bool {
 	return u.BatchRecent > u.QuietBatch() && (limited || u.SharedRecent >= crowdedPercent.Of(u.Capacity))
+}
+
+// Lateness returns the tolerance for late wake-ups, which is latePercent times a factor. It is zero for another
+// signal, and on CPUs that are not crowded. While batch work is limited, that alone can make them look empty.
+func (in *Input) Lateness(factor api.Percent, limited bool) func(*harm.Signal) harm.Level {
+	// Pressure also counts prompt wake-ups.
+	const promptPressure = 5
+	isService := func(pod metrics.PodSample) bool { return pod.Class.Base() == api.ClassLatency || pod.Pinnable() }
+	// A step for a log shipper could slow the services that the operator has named.
+	onlyServices := slices.ContainsFunc(in.Pods, isService)
+	tolerance := harm.Level(factor * in.Settings.CPU.Tail.LatePercent)
+	return func(s *harm.Signal) harm.Level {
+		switch {
+		case s.Symptom != harm.CPUWait || onlyServices && !isService(*s.Pod) || !limited && !in.CPU.Crowded():
+			return 0
+		case !s.Pod.RunQueue.Known:
+			return tolerance + promptPressure
+		}
+		return tolerance
+	}
 }

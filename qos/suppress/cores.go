@@ -16,7 +16,7 @@ import (
 const (
 	// coreMargin is the room that protected load gets to grow in, and idleLoad
 	// the load that is not worth a core.
-	coreMargin                = 1.25
+	coreMargin                = 0.25
 	idleLoad   api.Millicores = 100
 	// peakDecay frees cores over tens of seconds after the load has fallen.
 	peakDecay = 0.95
@@ -49,11 +49,14 @@ func (c coreLoad) step(s *metrics.Snapshot, protected api.Millicores) coreLoad {
 	return next
 }
 
+// needed is protected pods' load with room to grow. Many threads vary less together, so the room follows its root.
+func (c coreLoad) needed() api.Millicores {
+	return c.peak + min(coreMargin*c.peak, api.Millicores(math.Sqrt(float64(c.peak*coreMargin*1000))))
+}
+
 // reserve is how many cores protected pods need for each busy thread to have
 // one to itself, as the kernel would arrange on an otherwise idle machine.
-func (c coreLoad) reserve() int {
-	return int(math.Ceil(float64(max(0, c.peak*coreMargin-idleLoad)) / 1000))
-}
+func (c coreLoad) reserve() int { return int(math.Ceil(float64(max(0, c.needed()-idleLoad)) / 1000)) }
 
 // rank orders the usable cores for batch work: the least protected load first,
 // then the cores that it already has, then the highest numbered, away from CPU 0 and its housekeeping.

@@ -29,39 +29,26 @@ type limits struct {
 	quotaCause plan.Reason
 }
 
-// budget is the lowest of the two controllers' and the latency targets', or zero if none sets one.
-func (p *Policy) budget(floor api.Millicores) (lowest api.Millicores, cause plan.Reason) {
-	consider := func(budget api.Millicores, why plan.Reason) {
-		if budget > 0 && (lowest == 0 || budget < lowest) {
-			lowest = budget
-			cause = why
-		}
-	}
-	consider(p.saved.Budget, p.saved.Cause)
-	consider(p.ceiling.budget, p.ceiling.cause)
-	consider(p.inputs.ForTargets())
-	if lowest == 0 {
-		return 0, cause
-	}
-	return max(lowest, floor), cause
-}
-
 func wantsWholeCores(in *policy.Input) bool {
 	return in.Settings.CPU.Suppress.WholeCores && in.Topology.SMT()
 }
 
 func (p *Policy) chooseLimits(in *policy.Input, pods int) (l limits) {
-	l.quota, l.quotaCause = p.budget(in.CPU.Floor)
-	_, separate := p.inputs.SeparateCPUs()
-	wanted := l.quota > 0 || separate || wantsWholeCores(in)
+	steered, limit := p.steered(in)
+	l.quota, l.quotaCause = p.ceiling.budget, p.ceiling.cause
+	isSteered := steered > 0 && (l.quota == 0 || steered < l.quota)
+	if isSteered {
+		l.quota, l.quotaCause = max(steered, in.CPU.Floor), limit.Reason
+	}
+	wanted := l.quota > 0 || wantsWholeCores(in)
 	if !wanted || in.Settings.CPU.Suppress.Method == api.MethodQuota || in.CPUSets.UnavailableReason != "" {
 		return l
 	}
-	l.cpus, l.cpusCause = p.chooseCPUs(in, l.quota, l.quotaCause)
-	// The set alone may be limit enough, but only quotas divide it by weight.
+	l.cpus, l.cpusCause = p.chooseCPUs(in, l.quota, l.quotaCause, isSteered)
+	// Only quotas divide the set by weight. But each refill of one can stall the service that steering is for.
 	if size := topology.Capacity(l.cpus); size > 0 && l.quota >= size {
 		l.quota = 0
-		if pods > 1 {
+		if pods > 1 && !isSteered {
 			l.quota = size
 		}
 	}
@@ -70,10 +57,10 @@ func (p *Policy) chooseLimits(in *policy.Input, pods int) (l limits) {
 
 // chooseCPUs returns the empty set if batch work may have every core.
 func (p *Policy) chooseCPUs(
-	in *policy.Input, budget api.Millicores, budgetCause plan.Reason,
+	in *policy.Input, budget api.Millicores, budgetCause plan.Reason, isSteered bool,
 ) (cpuset.CPUSet, plan.Reason) {
 	// If the stored text was garbled on disk, cores are chosen afresh.
-	current, _ := cpulist.Parse(p.saved.CPUs)
+	current, _ := cpulist.Parse(p.cpus)
 	ranked := p.cores.rank(in, current)
 	fewest := coresCovering(ranked, in.CPU.Floor)
 	reserve := p.cores.reserve()
@@ -88,16 +75,10 @@ func (p *Policy) chooseCPUs(
 			Threshold: fmt.Sprintf("%d of %d cores", len(ranked)-count, len(ranked)),
 		}
 	}
-	if why, separate := p.inputs.SeparateCPUs(); separate {
-		count = max(len(ranked)-max(1, reserve), fewest)
-		cause = why
-	}
 	forBudget := count
-	// Each renewal of a quota can hold a service up for a timer tick, which a latency target is there to prevent.
-	forTargets, _ := p.inputs.ForTargets()
 	switch {
 	case budget <= 0:
-	case in.Settings.CPU.Suppress.Method == api.MethodCPUSet || forTargets > 0:
+	case in.Settings.CPU.Suppress.Method == api.MethodCPUSet || isSteered:
 		forBudget = max(coresWithin(ranked, budget), fewest)
 	case len(ranked) >= autoCPUSetCores:
 		forBudget = max(coresCovering(ranked, budget), fewest)

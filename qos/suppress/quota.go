@@ -36,7 +36,7 @@ func divide(layout cgroup.Layout, budget api.Millicores, batch []*metrics.PodSam
 	for i, pod := range batch {
 		consumers[i] = newConsumer(pod.Request, pod.Limit, pod.CPU, pod.Throttled)
 	}
-	for i, amount := range share(budget, consumers) {
+	for i, amount := range divideAmong(budget, consumers) {
 		quotas = append(quotas, podQuotas(layout, batch[i], amount)...)
 	}
 	return quotas
@@ -60,7 +60,7 @@ func podQuotas(layout cgroup.Layout, pod *metrics.PodSample, amount api.Millicor
 	for i, c := range pod.Running {
 		consumers[i] = newConsumer(leastWeight, pod.ContainerLimit(c.ContainerSpec), c.CPU, c.Throttled)
 	}
-	for i, amount := range share(amount, consumers) {
+	for i, amount := range divideAmong(amount, consumers) {
 		c := pod.Running[i]
 		quotas = append(quotas, quota{
 			cgroup:      c.Cgroup,

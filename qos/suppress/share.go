@@ -3,11 +3,11 @@ package suppress
 import (
 	"cmp"
 	"math"
-	"slices"
 
 	"github.com/headroom-dev/headroom/api"
 	"github.com/headroom-dev/headroom/internal/workload"
 	"github.com/headroom-dev/headroom/metrics"
+	"github.com/headroom-dev/headroom/qos/share"
 )
 
 // leastWeight stands in for a request that is tiny or missing.
@@ -35,42 +35,22 @@ func newConsumer(
 	return c
 }
 
-// share divides a budget by weighted max-min fairness: nobody gets more than its
-// demand while another wants more, and the rest goes by weight. What nobody wants
-// is handed out too, as room to grow. Everyone gets the kernel's least quota,
-// even where that exceeds the budget.
-func share(budget api.Millicores, consumers []consumer) []api.Millicores {
-	shares := make([]api.Millicores, len(consumers))
-	for i := range shares {
-		shares[i] = workload.MinQuota
+// divideAmong gives each its demand if it can, by weight. What nobody wants is handed out too, as room to grow.
+// Everyone gets the kernel's least quota, even where that exceeds the budget.
+func divideAmong(budget api.Millicores, consumers []consumer) []api.Millicores {
+	claims := make([]share.Claim[api.Millicores], len(consumers))
+	for i, c := range consumers {
+		claims[i] = share.Claim[api.Millicores]{Weight: c.weight, Most: c.demand, Share: workload.MinQuota}
 		budget -= workload.MinQuota
 	}
-	budget = fill(budget, consumers, shares, func(c consumer) api.Millicores { return c.demand })
-	fill(budget, consumers, shares, func(c consumer) api.Millicores {
-		return cmp.Or(c.limit, api.Millicores(math.Inf(1)))
-	})
-	return shares
-}
-
-// fill raises the shares by weight, each up to what top returns, and returns the rest of the budget.
-func fill(
-	budget api.Millicores, consumers []consumer, shares []api.Millicores, top func(consumer) api.Millicores,
-) api.Millicores {
-	room := func(i int) api.Millicores { return max(0, top(consumers[i])-shares[i]) }
-	order := make([]int, len(consumers))
-	var weights api.Millicores
+	budget = share.Fill(budget, claims)
 	for i, c := range consumers {
-		order[i] = i
-		weights += c.weight
+		claims[i].Most = cmp.Or(c.limit, api.Millicores(math.Inf(1)))
 	}
-	slices.SortFunc(order, func(a, b int) int {
-		return cmp.Compare(room(a)/consumers[a].weight, room(b)/consumers[b].weight)
-	})
-	for _, i := range order {
-		more := min(room(i), max(0, budget)*consumers[i].weight/weights)
-		shares[i] += more
-		budget -= more
-		weights -= consumers[i].weight
+	share.Fill(budget, claims)
+	shares := make([]api.Millicores, len(claims))
+	for i, c := range claims {
+		shares[i] = c.Share
 	}
-	return budget
+	return shares
 }

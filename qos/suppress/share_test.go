@@ -21,7 +21,7 @@ func TestSharesAreFair(t *testing.T) {
 			consumers[i] = newConsumer(amount(4000), (10+amount(3000))*amount(2), used, metrics.Maybe[api.Percent]{})
 		}
 		budget := amount(8000)
-		shares := share(budget, consumers)
+		shares := divideAmong(budget, consumers)
 
 		var total, limits api.Millicores
 		for i, c := range consumers {

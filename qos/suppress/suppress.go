@@ -1,72 +1,63 @@
 // Package suppress is CPU Suppress. It limits batch work only on evidence, because throttling it costs the
-// service latency too. It does so when protected pods wait, when the operator sets a ceiling, when the two would
-// share a core's threads, or when TailLatency has found that separate CPUs help. See docs/operate/cpu.md.
+// service latency too. It does so when a protected pod starves, when the operator sets a ceiling, when the two would
+// share a core's threads, or when steering has found that it helps. See docs/operate/cpu.md.
 package suppress
 
 import (
 	"cmp"
+
+	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/headroom-dev/headroom/api"
 	"github.com/headroom-dev/headroom/internal/plan"
 	"github.com/headroom-dev/headroom/internal/workload"
 	"github.com/headroom-dev/headroom/metrics"
 	"github.com/headroom-dev/headroom/qos/policy"
+	"github.com/headroom-dev/headroom/qos/steer"
 	"github.com/headroom-dev/headroom/topology"
 )
 
 // Inputs is what the policy needs from others.
 type Inputs struct {
-	// SeparateCPUs reports whether TailLatency wants batch work off the services' CPUs, and why.
-	SeparateCPUs func() (plan.Reason, bool)
-	// ForTargets gives what latency targets allow, or zero.
-	ForTargets func() (api.Millicores, plan.Reason)
+	Steering *steer.Controller
 	// WithLimits returns a pod as if the kubelet had set the limits that Headroom sets.
 	WithLimits func(*metrics.PodSample, api.Settings) *metrics.PodSample
 }
 
-// Saved is stored as JSON, so that a restart does not lift limits which took evidence to arrive at.
-type Saved struct {
-	// Budget is the feedback controller's, and zero while it sets none.
-	Budget api.Millicores `json:"budgetMillicores,omitempty"`
-	// Cause is why Budget was last cut.
-	Cause plan.Reason `json:"cause,omitzero"`
-	// CPUs is where batch work is confined, and empty while it is not.
-	CPUs string `json:"cpus,omitempty"`
-}
-
-// Policy holds the two controllers, and the limits that they have led to.
+// Policy holds the limits on batch work's CPU.
 type Policy struct {
-	inputs   Inputs
-	saved    Saved
-	feedback feedback
-	ceiling  ceiling
-	cores    coreLoad
-	quotas   map[workload.CgroupPath]api.Millicores
+	inputs Inputs
+	// cpus is where batch work is confined, and empty while it is not.
+	cpus    string
+	waiters map[types.UID]waiter
+	ceiling ceiling
+	cores   coreLoad
+	quotas  map[workload.CgroupPath]api.Millicores
 	// inForce is the budget of the last tick, or zero.
 	inForce api.Millicores
-	// onRequest is set if this tick's limits include a latency target's or a trial's.
-	onRequest bool
+	// onPurpose is set if this tick's limits include an experiment's or a latency target's.
+	onPurpose bool
 }
 
-// New resumes from what an earlier agent saved.
-func New(saved Saved, inputs Inputs) *Policy { return &Policy{inputs: inputs, saved: saved} }
+// New prefers the CPUs that an earlier agent confined batch work to.
+func New(cpus string, inputs Inputs) *Policy { return &Policy{inputs: inputs, cpus: cpus} }
 
 // Reset lifts every limit.
 func (p *Policy) Reset() { *p = Policy{inputs: p.inputs} }
 
-// Saved returns what to resume from.
-func (p *Policy) Saved() Saved { return p.saved }
+// CPUs returns what to resume from.
+func (p *Policy) CPUs() string { return p.cpus }
 
 // Confines reports whether batch work is confined to some cores.
-func (p *Policy) Confines() bool { return p.saved.CPUs != "" }
+func (p *Policy) Confines() bool { return p.cpus != "" }
 
 // HasQuotas reports whether batch work is held back by quotas.
 func (p *Policy) HasQuotas() bool { return len(p.quotas) > 0 }
 
-// Limits reports whether batch work is held back in any way, and whether a pod has asked for that: by its latency
-// target, or by a trial.
-func (p *Policy) Limits() (limited, onRequest bool) {
-	return p.HasQuotas() || p.Confines(), p.onRequest
+// Limits reports whether batch work is held back in any way, and whether that is on purpose: for an experiment,
+// or for a latency target.
+func (p *Policy) Limits() (limited, onPurpose bool) {
+	return p.HasQuotas() || p.Confines(), p.onPurpose
 }
 
 // Info declares the policy.
@@ -92,15 +83,14 @@ func (p *Policy) Info() policy.Info {
 // Decide sets a budget, and divides it among the batch pods.
 func (p *Policy) Decide(in *policy.Input) policy.Result {
 	config := in.Settings.CPU.Suppress
-	forTargets, _ := p.inputs.ForTargets()
-	p.onRequest = forTargets > 0
+	p.onPurpose = p.inputs.Steering.Limit(Lever).OnPurpose
 	if !in.CPUIsKnown() {
 		return policy.Result{
 			State: api.StateFailing, Reason: "the node's CPU use is unknown, so limits stay as they are",
 			KeepPrevious: true, WatchProbes: len(p.quotas) > 0 && in.HasExecProbes(),
 		}
 	}
-	if in.Kernel.WaitSource() == "" && config.ThresholdPercent >= 100 && !wantsWholeCores(in) && forTargets == 0 {
+	if in.Kernel.WaitSource() == "" && config.ThresholdPercent >= 100 && !wantsWholeCores(in) && !p.onPurpose {
 		p.Reset()
 		const reason = "the kernel does not tell how long pods wait for a CPU, and no ceiling is set"
 		return policy.Result{State: api.StateUnsupported, Reason: reason}
@@ -111,12 +101,12 @@ func (p *Policy) Decide(in *policy.Input) policy.Result {
 	for i, pod := range batch {
 		batch[i] = withLimits(pod, in.Settings)
 	}
-	p.feedback, p.saved = p.feedback.step(in.Snapshot, config.WaitPercent, in.CPU, p.saved)
+	p.cutForStarvedPod(in)
 	p.ceiling = p.ceiling.step(in.Snapshot, config.ThresholdPercent, in.CPU)
 	p.cores = p.cores.step(in.Snapshot, in.CPU.Protected)
 
 	l := p.chooseLimits(in, len(batch))
-	p.saved.CPUs = l.cpus.String()
+	p.cpus = l.cpus.String()
 	p.inForce = cmp.Or(l.quota, topology.Capacity(l.cpus))
 	var quotas []quota
 	if l.quota > 0 {
@@ -139,7 +129,7 @@ func (p *Policy) Decide(in *policy.Input) policy.Result {
 
 // LimitCPU divides a budget between some batch pods, for a trial. The caller adds the reason.
 func (p *Policy) LimitCPU(in *policy.Input, budget api.Millicores, pods []*metrics.PodSample) []plan.Setting {
-	p.onRequest = true
+	p.onPurpose = true
 	batch := make([]*metrics.PodSample, len(pods))
 	for i, pod := range pods {
 		batch[i] = p.inputs.WithLimits(pod, in.Settings)

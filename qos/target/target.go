@@ -1,5 +1,4 @@
-// Package target steers batch work by services' own latency. It only decides how much batch work may use:
-// CPU Suppress, Disk QoS and Network QoS divide and enforce that. See docs/operate/targets.md.
+// Package target decides which latency targets are steered by, and says how each stands. See docs/operate/targets.md.
 package target
 
 import (
@@ -11,21 +10,24 @@ import (
 	"github.com/headroom-dev/headroom/api"
 	"github.com/headroom-dev/headroom/internal/plan"
 	"github.com/headroom-dev/headroom/metrics"
+	"github.com/headroom-dev/headroom/metrics/harm"
 	"github.com/headroom-dev/headroom/qos/policy"
+	"github.com/headroom-dev/headroom/qos/steer"
 )
 
 // mostTargets bounds the pods whose histograms are read.
 const mostTargets = 32
 
-// Policy holds a controller for each pod that has a target.
+// Policy holds the state of each target.
 type Policy struct {
-	// InTrial reports whether a trial runs. Its turns would be mistaken for the effects of the limits.
-	InTrial  func() bool
-	services map[types.UID]*service
+	Steering *steer.Controller
+	states   map[types.UID]plan.TargetState
+	// missed has the pods that miss their targets, and whether batch work's use of the CPU is blamed.
+	missed map[types.UID]bool
 }
 
-// Reset lifts every limit.
-func (p *Policy) Reset() { p.services = nil }
+// Reset forgets every target.
+func (p *Policy) Reset() { *p = Policy{Steering: p.Steering} }
 
 // Info declares the policy.
 func (*Policy) Info() policy.Info {
@@ -38,90 +40,84 @@ func (*Policy) Info() policy.Info {
 	}
 }
 
-// CPU returns the budget that targets leave all batch work, and why. Zero is no limit.
-func (p *Policy) CPU() (api.Millicores, plan.Reason) {
-	limit, reason := p.tightest(cpu)
-	return api.Millicores(limit), reason
+// States has an entry for each pod with a target. It is not changed later.
+func (p *Policy) States() map[types.UID]plan.TargetState { return p.states }
+
+// Steers reports whether batch work may be limited for a pod's target.
+func (p *Policy) Steers(pod types.UID) bool {
+	state, found := p.states[pod]
+	// Before its first tick, an agent keeps the limits of the last.
+	return p.states == nil || found && state != plan.TargetUnreadable
 }
 
-// Disk is like CPU, for each disk that a protected pod uses.
-func (p *Policy) Disk() (plan.Rate, plan.Reason) {
-	limit, reason := p.tightest(disk)
-	return plan.Rate(limit), reason
-}
-
-// Network is like CPU, for each direction of the link.
-func (p *Policy) Network() (plan.Rate, plan.Reason) {
-	limit, reason := p.tightest(network)
-	return plan.Rate(limit), reason
-}
-
-func (p *Policy) tightest(resource int) (limit float64, reason plan.Reason) {
-	for _, s := range p.services {
-		l := &s.levers[resource]
-		if l.on() && (limit == 0 || l.limit() < limit || l.limit() == limit && s.pod.UID < reason.Pod.UID) {
-			limit = l.limit()
-			reason = s.reason
-		}
-	}
-	return limit, reason
-}
-
-// WantsIdle reports whether batch pods should have cpu.idle, and why. It ends with the limit: while batch work
-// is free to fill every CPU, cpu.idle can make a server slower.
-func (p *Policy) WantsIdle() (plan.Reason, bool) {
-	for _, s := range p.services {
-		if s.levers[cpu].on() {
-			return plan.Reason{Rule: "batch work has put a latency target in danger"}, true
-		}
-	}
-	return plan.Reason{}, false
-}
-
-// States has an entry for each pod with a target.
-func (p *Policy) States() map[types.UID]plan.TargetState {
-	states := make(map[types.UID]plan.TargetState, len(p.services))
-	for uid, s := range p.services {
-		states[uid] = s.state
-	}
-	return states
-}
-
-// Decide steps each target's controller once a second.
+// Decide lists the histograms to read, and tells each pod whose target has no effect.
 func (p *Policy) Decide(in *policy.Input) policy.Result {
-	result := policy.Result{State: api.StateActive, Reason: "no pod has a latency target"}
-	var services map[types.UID]*service
-	var listed []*service
+	result := policy.Result{State: api.StateActive}
+	p.noteMisses(in)
+	p.states = map[types.UID]plan.TargetState{}
+	findings := p.Steering.Findings()
 	for i := range in.Pods {
 		pod := &in.Pods[i]
-		if pod.Overrides.LatencyTarget == nil || pod.Removed {
+		target := pod.Overrides.LatencyTarget
+		if target == nil || pod.Removed {
 			continue
 		}
+		state := plan.TargetUnreadable
 		problem := whyNotRead(in, pod, len(result.Scrape))
-		if problem == "" && pod.Overrides.LatencyTarget.Metric != "" {
+		if problem == "" && target.Metric != "" {
 			result.Scrape = append(result.Scrape, pod.Pod)
 		}
 		if problem == "" {
 			problem = in.TargetLatency(pod).Problem
 		}
-		s := p.follow(in, pod, problem == "")
-		if s.state == plan.TargetNotBatch {
-			problem = "it misses " + s.target.String() + " even while batch work is idle or held down"
+		if problem == "" {
+			state, problem = p.stateOf(in, pod, findings[harm.Victim{Pod: pod.Owner.UID, Symptom: harm.TargetMissed}])
 		}
 		if problem != "" {
 			result.Refusals = append(result.Refusals, policy.Refusal(pod, "", problem))
 		}
-		if services == nil {
-			services = map[types.UID]*service{}
-		}
-		services[pod.Owner.UID] = s
-		listed = append(listed, s)
+		p.states[pod.Owner.UID] = state
 	}
-	p.services = services
-	if len(listed) > 0 {
-		result.Reason = describe(listed)
-	}
+	result.Reason = p.describe(in)
 	return result
+}
+
+func (p *Policy) noteMisses(in *policy.Input) {
+	if !in.Full {
+		return
+	}
+	before := p.missed
+	p.missed = map[types.UID]bool{}
+	for uid, isBlamed := range before {
+		// A pod's own histogram need not change in each second.
+		if in.Latencies[uid].Last != nil {
+			p.missed[uid] = isBlamed
+		}
+	}
+	for i := range in.Harm {
+		if s := &in.Harm[i]; s.MissedWindow {
+			p.missed[s.Pod.Owner.UID] = s.Cause == harm.Batch && s.Resource.Kind == harm.CPU
+		}
+	}
+}
+
+func (p *Policy) stateOf(in *policy.Input, pod *metrics.PodSample, finding harm.Finding) (plan.TargetState, string) {
+	misses := "it misses " + pod.Overrides.LatencyTarget.String()
+	isBlamed, missed := p.missed[pod.Owner.UID]
+	isAtFloor := finding == harm.NoHelp || in.CPU.Batch <= in.CPU.QuietBatch()
+	switch {
+	case finding == harm.Trying:
+		return plan.TargetTrying, ""
+	case finding == harm.Helped:
+		return plan.TargetHeld, ""
+	case !missed:
+		return plan.TargetMet, ""
+	case finding == harm.NotEnough || isAtFloor && isBlamed:
+		return plan.TargetMissed, "batch work slows it, but " + misses + " even with batch work at its floor"
+	case finding == harm.NoHelp || !slices.ContainsFunc(in.BatchPods(), (*metrics.PodSample).IsBusy):
+		return plan.TargetNotBatch, misses + " even while batch work is idle or held down"
+	}
+	return plan.TargetMissed, ""
 }
 
 func whyNotRead(in *policy.Input, pod *metrics.PodSample, others int) string {
@@ -136,32 +132,11 @@ func whyNotRead(in *policy.Input, pod *metrics.PodSample, others int) string {
 	return ""
 }
 
-func (p *Policy) follow(in *policy.Input, pod *metrics.PodSample, readable bool) *service {
-	target := pod.Overrides.LatencyTarget
-	s := p.services[pod.Owner.UID]
-	if s == nil {
-		s = &service{pod: pod.Owner}
+func (p *Policy) describe(in *policy.Input) string {
+	if len(p.states) == 0 {
+		return "no pod has a latency target"
 	}
-	// Changing the target does not reset the back-off, or a pod could have batch work cut again and again.
-	if s.target == nil || s.target.String() != target.String() || s.state == plan.TargetUnreadable {
-		s.state = plan.TargetMet
-		s.readings = nil
-		s.abandon(in.Time, firstBackoff)
-	}
-	s.target = target
-	switch {
-	case !readable:
-		s.state = plan.TargetUnreadable
-		s.abandon(in.Time, firstBackoff)
-	case in.Full && !p.InTrial():
-		use := batchUse(in)
-		s.step(in.Time, in.TargetLatency(pod), in.StealExplains(), use, floors(in.CPU.Floor, use))
-	}
-	return s
-}
-
-func describe(services []*service) string {
-	text := fmt.Sprintf("pods with a target: %d", len(services))
+	text := fmt.Sprintf("pods with a target: %d", len(p.states))
 	for _, notable := range []struct {
 		state plan.TargetState
 		says  string
@@ -172,8 +147,9 @@ func describe(services []*service) string {
 		{plan.TargetNotBatch, "missed, but not because of batch work, by "},
 		{plan.TargetUnreadable, "not read for "},
 	} {
-		if i := slices.IndexFunc(services, func(s *service) bool { return s.state == notable.state }); i >= 0 {
-			text += "; " + notable.says + services[i].pod.PodName()
+		has := func(pod metrics.PodSample) bool { return p.states[pod.Owner.UID] == notable.state }
+		if i := slices.IndexFunc(in.Pods, has); i >= 0 {
+			text += "; " + notable.says + in.Pods[i].Owner.PodName()
 		}
 	}
 	return text

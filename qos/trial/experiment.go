@@ -102,10 +102,9 @@ func waiting(signals []harm.Signal, pod *metrics.PodSample) time.Duration {
 }
 
 func busiestFirst(pods []*metrics.PodSample) (busy []workload.Owner) {
-	const leastBusy = 0.02
 	slices.SortStableFunc(pods, func(a, b *metrics.PodSample) int { return cmp.Compare(b.Busy(), a.Busy()) })
 	for _, pod := range pods {
-		if pod.Busy() >= leastBusy {
+		if pod.IsBusy() {
 			busy = append(busy, pod.Owner)
 		}
 	}
@@ -143,7 +142,7 @@ func (e *experiment) step(in *policy.Input, pod *metrics.PodSample) (done bool) 
 	if t := e.turnThatCovers(in.Time.Add(-time.Second), time.Second); t != nil && pod.CPU.OK && !pod.RunQueue.Paused {
 		t.waits = append(t.waits, waiting(in.Harm, pod))
 	}
-	if in.Time.Sub(e.current().start) < e.Turn-tickError {
+	if in.Time.Sub(e.current().start) < e.Turn-tickError && in.Time.Before(e.endsAt) {
 		return false
 	}
 	e.current().end = in.Time
@@ -156,6 +155,11 @@ func (e *experiment) step(in *policy.Input, pod *metrics.PodSample) (done bool) 
 }
 
 func (e *experiment) current() *turn { return e.turns[len(e.turns)-1] }
+
+// restartTurn drops what the current turn has measured.
+func (e *experiment) restartTurn(now time.Time) {
+	*e.current() = turn{condition: e.current().condition, start: now.Add(time.Second)}
+}
 
 func (e *experiment) turnThatCovers(from time.Time, span time.Duration) *turn {
 	for _, t := range slices.Backward(e.turns) {

@@ -2,15 +2,16 @@
 package trial
 
 import (
-	"cmp"
 	"fmt"
 	"slices"
+	"time"
 
 	"github.com/headroom-dev/headroom/api"
 	"github.com/headroom-dev/headroom/internal/plan"
 	"github.com/headroom-dev/headroom/internal/workload"
 	"github.com/headroom-dev/headroom/metrics"
 	"github.com/headroom-dev/headroom/qos/policy"
+	"github.com/headroom-dev/headroom/qos/steer"
 )
 
 // What a held pod keeps. One that stood still could hold a lock that the service needs, or lose its connections.
@@ -21,8 +22,13 @@ const (
 	heldNetwork                = plan.MbitPerSecond
 )
 
+// timeShare is the most of a node's time that one namespace's trials get, since they hold others' pods down.
+const timeShare = 0.25
+
 // Inputs is what the policy needs from others.
 type Inputs struct {
+	// MustWait reports whether steering has an experiment of its own under way.
+	MustWait func() bool
 	// LimitCPU divides a budget between batch pods, and leaves each what it needs for its probes.
 	LimitCPU func(*policy.Input, api.Millicores, []*metrics.PodSample) []plan.Setting
 }
@@ -34,11 +40,12 @@ type Policy struct {
 	// experiment is nil unless a trial is running.
 	experiment *experiment
 	progress   plan.TrialProgress
-	cooldowns  cooldowns
+	// ration is charged while a trial runs beside batch pods of other namespaces.
+	ration steer.Ration
 }
 
 // New returns a policy with no trial.
-func New(inputs Inputs) *Policy { return &Policy{inputs: inputs, cooldowns: cooldowns{}} }
+func New(inputs Inputs) *Policy { return &Policy{inputs: inputs, ration: steer.NewRation(timeShare)} }
 
 // Ask sets the trial to run. Nil ends one that is running.
 func (p *Policy) Ask(trial *plan.Trial) { p.asked = trial }
@@ -88,6 +95,10 @@ func (p *Policy) Decide(in *policy.Input) policy.Result {
 	if !p.Running() {
 		return policy.Result{State: api.StateActive, Reason: "no trial is running"}
 	}
+	if p.inputs.MustWait() {
+		p.experiment.restartTurn(in.Time)
+		return policy.Result{State: api.StateActive, Reason: "the trial waits for an experiment that protects a pod"}
+	}
 	held := slices.DeleteFunc(in.BatchPods(), p.experiment.isFree)
 	return policy.Result{
 		State:       api.StateActive,
@@ -109,7 +120,9 @@ func (p *Policy) step(in *policy.Input) {
 		p.begin(in, &in.Pods[i])
 		return
 	}
-	p.cooldowns.charge(in, p.asked.Pod.Namespace)
+	if p.holdsOthers(in) {
+		p.ration.Charge(p.asked.Pod.Namespace, in.Time, time.Second)
+	}
 	if done := p.experiment.step(in, &in.Pods[i]); done {
 		p.end(p.experiment.result())
 	}
@@ -117,12 +130,22 @@ func (p *Policy) step(in *policy.Input) {
 
 func (p *Policy) begin(in *policy.Input, pod *metrics.PodSample) {
 	started, err := start(in, pod, *p.asked)
-	if err := cmp.Or(err, p.cooldowns.check(in, p.asked.Pod.Namespace)); err != nil {
+	if wait := p.ration.Wait(p.asked.Pod.Namespace, in.Time); err == nil && wait > 0 && p.holdsOthers(in) {
+		err = fmt.Errorf("this namespace's trials have held others' batch work down for their share of the time; "+
+			"try again in %v", wait.Round(time.Second))
+	}
+	if err != nil {
 		p.Refuse(err.Error())
 		return
 	}
 	p.experiment = started
 	p.progress = plan.TrialProgress{UID: p.asked.UID, Subject: started.subject, Status: started.running()}
+}
+
+func (p *Policy) holdsOthers(in *policy.Input) bool {
+	return slices.ContainsFunc(in.BatchPods(), func(pod *metrics.PodSample) bool {
+		return pod.Owner.Namespace != p.asked.Pod.Namespace
+	})
 }
 
 // hold limits each pod on the CPU, and on the disks and the link if the trial has seen it use them.

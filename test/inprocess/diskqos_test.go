@@ -41,14 +41,14 @@ func TestDiskQoSProtectsAServiceOnceItMayAct(t *testing.T) {
 	simulate(t, func(n *node) {
 		r := n.floodDisk("mode: observe")
 		r.expectSettled("stalled", 30*time.Second, stalledOnDisk)
-		n.expectRule(r.batch, api.FeatureDiskQoS, plan.ActionObserve, "stalled on the disk vda")
+		n.expectRule(r.batch, api.FeatureDiskQoS, plan.ActionObserve, "a limit on the disk vda")
 		n.expectLimitedDevices(r.batch)
 
 		n.configure("")
 		// This outlasts the limit's hold, and so includes a search for more room.
 		r.expectSettled("protected", 8*time.Minute, protectedOnDisk)
-		n.awaitActive(api.FeatureDiskQoS, "of vda, for default/database")
-		n.expectRule(r.batch, api.FeatureDiskQoS, plan.ActionSet, "stalled on the disk vda")
+		n.awaitActive(api.FeatureDiskQoS, "(default/database waited for a disk")
+		n.expectRule(r.batch, api.FeatureDiskQoS, plan.ActionSet, "a limit on the disk vda")
 		if written := n.api.report.Pods[r.batch.object.UID].DiskWritten; written == nil || written.Value() < 30<<20 {
 			n.Errorf("the flood is reported with %v", written)
 		}

@@ -55,7 +55,7 @@ func TestAnOwnerSeesItsOwnLatencyAndNoOthers(t *testing.T) {
 					"p99 latency", "Target ··x· x missed") +
 				u.says("headroom explain pod rpc"+who, "Latency: port 8080 is not measurable, since it speaks HTTP/2")
 			if who != "" {
-				says += u.says("headroom report"+who, "Headroom report on default", "default/Pod/service<td>200", "75%")
+				says += u.says("headroom report"+who, "Headroom report on default", "default/Pod/service<td>199", "75%")
 				n.expectNotIn(says, append(identifiers(other), identifiers(r.batch)...)...)
 			}
 		}

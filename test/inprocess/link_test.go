@@ -22,7 +22,7 @@ const (
 	// A call is one packet of callBytes each way.
 	callBytes, packetBytes = 200, 1500
 	// These are only names: nothing here has a socket.
-	nodeAddress, peerAddress = "10.0.0.1", "10.0.0.2"
+	nodeAddress, bridgeAddress, peerAddress, serviceAddress = "10.0.0.1", "10.1.0.1", "10.0.0.2", "10.96.0.9"
 )
 
 // link is the node's one NIC and its pods' network namespaces, as a traffic.Kernel.
@@ -36,6 +36,11 @@ type link struct {
 	namespaces map[string]*netNamespace
 	pinged     []netip.Addr
 	replies    map[netip.Addr][]time.Duration
+	// callersSee is the peer that pods see for their calls, if it is not peerAddress. Their round trips are then a
+	// server's, which hide a queue.
+	callersSee string
+	// bypassesCounters leaves what pods receive out of their interfaces' counters.
+	bypassesCounters bool
 }
 
 type netNamespace struct {
@@ -104,11 +109,21 @@ func (l *link) advance(pods []*pod, span time.Duration) {
 		p.roundTrip = l.roundTrip()
 	}
 	for _, p := range pods {
-		l.kernel.show(p.sandboxProcess()+"/net", "dev", l.namespaceOf(p).devices())
+		shown := *l.namespaceOf(p)
+		if l.bypassesCounters {
+			netstat := fmt.Sprintf("IpExt: InOctets\nIpExt: %.0f", shown.bytes[plan.Inbound])
+			l.kernel.show(p.sandboxProcess()+"/net", "netstat", netstat)
+			shown.bytes[plan.Inbound] = 0
+		}
+		l.kernel.show(p.sandboxProcess()+"/net", "dev", shown.devices())
 	}
 	l.kernel.show("proc/1/net", "dev", deviceLine("eth0", l.bytes, 0))
 	for _, peer := range l.pinged {
-		l.replies[peer] = append(l.replies[peer], l.roundTrip())
+		if peer.String() == peerAddress {
+			l.replies[peer] = append(l.replies[peer], l.roundTrip())
+		} else if l.IsNodes("", peer) {
+			l.replies[peer] = append(l.replies[peer], linkTime/10)
+		}
 	}
 }
 
@@ -138,6 +153,9 @@ func (l *link) carry(pods []*pod, direction plan.Direction, span time.Duration) 
 			}
 			bytes += float64(onNode) * span.Seconds()
 			namespace.packets += max(bytes/packetBytes, p.calls*span.Seconds())
+		} else if p.transfers[direction] > 0 {
+			// These are its acknowledgements.
+			namespace.packets += bytes / packetBytes / 2
 		}
 		namespace.bytes[direction] += bytes
 		p.moved += bytes
@@ -159,18 +177,23 @@ func deviceLine(name string, bytes plan.EachWay[float64], packetsSent float64) s
 		name, bytes[plan.Inbound], bytes[plan.Outbound], packetsSent)
 }
 
-// Connections has one, for a pod that has made calls.
+// Connections has one, for a pod that has made calls or moves data.
 func (l *link) Connections(n traffic.Namespace) ([]traffic.Connection, error) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	namespace := l.namespaces[n.Process()]
-	if namespace == nil || namespace.calls == 0 {
+	if namespace == nil || namespace.packets == 0 {
 		return nil, nil
 	}
-	return []traffic.Connection{{
+	connection := traffic.Connection{
 		Peer: netip.MustParseAddr(peerAddress), RoundTrip: l.roundTrip(), Shortest: linkTime,
 		Sent: uint32(namespace.calls),
-	}}, nil
+	}
+	if l.callersSee != "" && namespace.calls > 0 {
+		connection.Peer = netip.MustParseAddr(l.callersSee)
+		connection.RoundTrip = longestLinkQueue
+	}
+	return []traffic.Connection{connection}, nil
 }
 
 func (l *link) Exchange(peers []netip.Addr) map[netip.Addr][]time.Duration {
@@ -184,6 +207,10 @@ func (l *link) Exchange(peers []netip.Addr) map[netip.Addr][]time.Duration {
 
 func (l *link) NodeAddresses(string) ([]netip.Addr, error) {
 	return []netip.Addr{netip.MustParseAddr(nodeAddress)}, nil
+}
+
+func (*link) IsNodes(_ string, address netip.Addr) bool {
+	return address.String() == nodeAddress || address.String() == bridgeAddress
 }
 
 // OpenShaper holds the lock until Close.

@@ -92,3 +92,27 @@ func TestAStatedLinkRateSparesTrafficOnTheNodeAndRefusesHostNetwork(t *testing.T
 		r.expectSteady("free on the node", 2*window, func(b beside) bool { return b.rate > 4*linkRate })
 	})
 }
+
+func TestTheLinkIsProtectedBehindAnyProxy(t *testing.T) {
+	for name, peer := range map[string]string{
+		"masqueraded to the bridge": bridgeAddress, "masqueraded to the node": nodeAddress, "a Service": serviceAddress,
+	} {
+		t.Run(name, func(t *testing.T) {
+			simulate(t, func(n *node) {
+				n.addLink().callersSee = peer
+				r := n.startRivals("", callingService(), quietJob("sender"))
+				r.batch.transfers = flowing(plan.Outbound)
+				r.expectSettled("protected", 30*time.Second, protectedOnLink)
+			})
+		})
+	}
+}
+
+func TestAReceiverIsLimitedThoughItsInterfaceCountsNothing(t *testing.T) {
+	simulate(t, func(n *node) {
+		n.addLink().bypassesCounters = true
+		r := n.startRivals("", callingService(), quietJob("receiver"))
+		r.batch.transfers = flowing(plan.Inbound)
+		r.expectSettled("protected", 30*time.Second, protectedOnLink)
+	})
+}

@@ -1,4 +1,4 @@
-package policy
+package steer
 
 import (
 	"slices"
@@ -7,7 +7,7 @@ import (
 )
 
 func TestABackoffDoublesWithinItsBounds(t *testing.T) {
-	var b Backoff
+	var b backoff
 	now := time.Unix(0, 0)
 	var seconds []int64
 	for _, least := range []int{1, 1, 10, 1, 1, 1} {

@@ -1,4 +1,4 @@
-package iobudget
+package share
 
 import (
 	"fmt"
@@ -22,7 +22,7 @@ func TestSharesSettleOnAFairUseOfTheBudget(t *testing.T) {
 			wanted += wants[i]
 			uses[i].User.UID = types.UID(fmt.Sprint(i))
 		}
-		var shares Shares
+		var shares Rates
 		for range 30 {
 			shares = shares.Divide(budget, least, uses)
 			for i := range uses {

@@ -1,9 +1,7 @@
-package iobudget
+package share
 
 import (
-	"cmp"
 	"math"
-	"slices"
 
 	"k8s.io/apimachinery/pkg/types"
 
@@ -31,25 +29,23 @@ type Use struct {
 	Rate plan.Rate
 }
 
-// Shares is a budget's latest division. The zero value is ready for use.
-type Shares map[User]plan.Rate
+// Rates is a budget's latest division. The zero value is ready for use.
+type Rates map[User]plan.Rate
 
 // Divide shares a budget by demand: those that want little get it, and the rest get equal parts. No share is
 // under least.
-func (last Shares) Divide(budget, least plan.Rate, uses []Use) Shares {
-	uses = slices.Clone(uses)
-	slices.SortStableFunc(uses, func(a, b Use) int { return cmp.Compare(last.demand(a, least), last.demand(b, least)) })
-	shares := make(Shares, len(uses))
-	left := budget
+func (last Rates) Divide(budget, least plan.Rate, uses []Use) Rates {
+	claims := make([]Claim[plan.Rate], len(uses))
 	var used, given plan.Rate
 	for i, use := range uses {
-		shares[use.User] = min(last.demand(use, least), left/plan.Rate(len(uses)-i))
-		left -= shares[use.User]
+		claims[i] = Claim[plan.Rate]{Weight: 1, Most: last.demand(use, least)}
 		used += use.Rate
 		given += last[use.User]
 	}
+	left := Fill(budget, claims)
+	shares := make(Rates, len(uses))
 	everyone := plan.Rate(len(uses))
-	for _, use := range uses {
+	for i, use := range uses {
 		spare := left / everyone
 		if used > least {
 			spare = left * use.Rate / used
@@ -57,7 +53,7 @@ func (last Shares) Divide(budget, least plan.Rate, uses []Use) Shares {
 			// Whoever has paused is the most likely to go on.
 			spare = left * last[use.User] / given
 		}
-		share := max(shares[use.User]+spare, idleShare*budget/everyone, least)
+		share := max(claims[i].Share+spare, idleShare*budget/everyone, least)
 		if before := last[use.User]; math.Abs(float64(share-before)) < smallestChange*float64(before) {
 			share = before
 		}
@@ -66,7 +62,7 @@ func (last Shares) Divide(budget, least plan.Rate, uses []Use) Shares {
 	return shares
 }
 
-func (last Shares) demand(use Use, least plan.Rate) plan.Rate {
+func (last Rates) demand(use Use, least plan.Rate) plan.Rate {
 	if use.Rate >= greedyUse*max(last[use.User], least) {
 		return plan.Rate(math.Inf(1))
 	}
