@@ -60,7 +60,7 @@ test: ## Run every test, and print each tier's time; without root, those that ne
 
 unit: ## Run the tests that need only Go
 	@[ -n "$(RACE)" ] || echo "SKIPPED: the race detector, which needs gcc"
-	@hack/tier unit nice env $(GO_RACE) test -v $(RACE) $$(go list ./... | grep -v -e /test/ -e headroom-nvml) ./test/bench ./test/inprocess
+	@hack/tier unit nice env $(GO_RACE) test -v $(RACE) $$(go list ./... | grep -v -e /test/ -e headroom-nvml) ./test/bench ./test/inprocess ./test/steersim
 	@hack/tier unit-scheduler nice env $(GO_RACE) test -C central/scheduler -v $(RACE) $$(go list -C central/scheduler ./... | grep -v /cmd/)
 
 # in-tier runs the subtests of test/e2e that are named after one tier.
@@ -89,7 +89,7 @@ ifeq ($(ROOT),0)
 e2e: e2e-host e2e-newest e2e-guest e2e-cleanup e2e-dist ## Run the tests that need root; RUN=REGEXP picks some
 
 e2e-host: lab-programs e2e-program ## Run those of the host node, on the oldest Kubernetes
-	@$(call in-lab,host)
+	@$(if $(LONG),HEADROOM_TEST_KUBE_PROXY=$$(hack/tool kube-proxy)/kube-proxy) $(call in-lab,host)
 
 e2e-newest: lab-programs e2e-program ## Run those of borrowing and of the upgrade, on the host node with the newest Kubernetes
 	@HEADROOM_TEST_RELEASED=$$(hack/tool released) $(if $(LONG),HEADROOM_TEST_SPARK=$$(hack/tool spark)) \

@@ -39,7 +39,7 @@ type CPUTailSettings struct {
 	Enabled bool
 	// LatePercent is how much of its time a protected pod may spend in late wake-ups before the first step is tried.
 	LatePercent Percent
-	// IdleThreads allows the second step, and SeparateCPUs the third. docs/operate/tail.md describes the steps.
+	// IdleThreads allows SCHED_IDLE, and SeparateCPUs idle cores, for a pod that wakes late.
 	IdleThreads, SeparateCPUs bool
 }
 
@@ -50,7 +50,7 @@ type CPUSuppressSettings struct {
 	// ThresholdPercent is the ceiling on the node's CPU use; 100 is none.
 	ThresholdPercent Percent
 	// WaitPercent is how much of its time a protected pod may spend waiting for
-	// a CPU because of batch work; 100 turns the feedback controller off.
+	// a CPU because of batch work; 100 turns those cuts off.
 	WaitPercent Percent
 	// MinPercent is the share of the node that batch work is always allowed.
 	MinPercent Percent

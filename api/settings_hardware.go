@@ -46,7 +46,7 @@ type RDTSettings struct {
 	Exclusive, Pinned, Latency, None, Batch RDTClassSettings
 	// PeakBandwidth is one L3 domain's peak memory bandwidth, in bytes a second. Zero means unknown.
 	PeakBandwidth Bytes
-	// MinBandwidthPercent is the least bandwidth that the feedback controller leaves batch work; 100 turns it off.
+	// MinBandwidthPercent is the least bandwidth that steering leaves batch work; 100 turns it off.
 	MinBandwidthPercent Percent
 }
 

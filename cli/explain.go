@@ -106,6 +106,9 @@ func drawAccount(s *screen, a explain.Account, wide bool) {
 	if a.TailLatency != "" {
 		s.line("Node:     TailLatency is %s", a.TailLatency)
 	}
+	for _, feature := range a.Steering {
+		s.line("Node:     %s", feature)
+	}
 	drawWaiting(s, a.Waiting)
 	drawSlowdown(s, a.Fared, wide)
 	section := func(title string, count int) {

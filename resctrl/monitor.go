@@ -17,7 +17,7 @@ type counters struct {
 
 func (m *Mount) monitor(groups []*plan.Partition, reading *Reading) {
 	if !rdt.MonSupported() {
-		reading.Notes = append(reading.Notes, "the processor has no monitoring, so there is no feedback")
+		reading.Notes = append(reading.Notes, "the processor has no monitoring, so bandwidth is not steered")
 	}
 	last := m.counters
 	m.counters = map[string]counters{}

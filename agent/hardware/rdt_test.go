@@ -156,7 +156,7 @@ func TestSchemataOnEachKindOfMachine(t *testing.T) {
 		"no L3, no monitoring": {func(m *fakeresctrl.Machine) {
 			m.Ways = 0
 			m.Monitoring = false
-		}, 0, "MB:0= 30;1= 10", "no feedback"},
+		}, 0, "MB:0= 30;1= 10", "is not steered"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			m := intel()

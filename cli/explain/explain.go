@@ -61,6 +61,8 @@ type Account struct {
 	Priority string `json:"priority,omitempty"`
 	// TailLatency is that feature's state on the pod's node: how it restricts batch work now, and why.
 	TailLatency string `json:"tailLatency,omitempty"`
+	// Steering has the other features that hold batch work back for this pod's sake, each with its reason.
+	Steering []string `json:"steering,omitempty"`
 	// InForce is the last change to each file that has not been restored.
 	InForce []decisions.Entry `json:"inForce,omitempty"`
 	Records []decisions.Entry `json:"records,omitempty"`
@@ -190,6 +192,8 @@ func (e evidence) account(q Question) (Account, error) {
 	for _, f := range e.features {
 		if f.Name == api.FeatureTailLatency && q.Until.IsZero() {
 			a.TailLatency = fmt.Sprintf("%s: %s", f.State, f.Reason)
+		} else if q.Until.IsZero() && strings.Contains(f.Reason, "("+q.Namespace+"/"+q.Name+" ") {
+			a.Steering = append(a.Steering, fmt.Sprintf("%s is %s: %s", f.Name, f.State, f.Reason))
 		}
 	}
 	a.Verdict, a.Summary = a.verdict(e.pod, since)

@@ -11,7 +11,7 @@ import (
 type Saved struct {
 	Amount Amount      `json:"amount"`
 	Full   Amount      `json:"full,omitempty"`
-	Severe bool `json:"severe,omitempty"`
+	Severe bool        `json:"severe,omitempty"`
 	Victim harm.Victim `json:"victim,omitzero"`
 	Reason plan.Reason `json:"reason,omitzero"`
 }

@@ -36,7 +36,9 @@ type cut struct {
 	earlier *limit
 }
 
-func (c cut) hasHelped(victim harm.Victim) bool { return c.earlier.binds() && c.earlier.victim == victim }
+func (c cut) hasHelped(victim harm.Victim) bool {
+	return c.earlier.binds() && c.earlier.victim == victim
+}
 
 func (t *try) has(id LeverID) bool {
 	return slices.ContainsFunc(t.cuts, func(c cut) bool { return c.lever.ID == id })

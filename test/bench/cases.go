@@ -12,7 +12,7 @@ servers, or a part of it, as in {redis,nginx,postgres,go,jvm}{,-compile,-xz,-mem
 redis-caller, redis-guaranteed, redis-shipper, burstable; bare- before any of those pairs; guard; kernels;
 requests, causes, programs;
 ceiling, delays, burst, spinner, newnode, lending, choosing, nri;
-target{,-moderate,-heavy,-peak,-redis,-quota,-busy,-link}, trial, savings;
+target-{4000,10000,20000,link}, steering, trial, savings;
 network, or network-{out,in}{,-50,-halved}, network-alone, network-long;
 disk, or disk-{direct,buffered,buffered-apart,read,postgres,alone}, which need the guest;
 traces, shapes, throughput, jobs; footprint, footprint-100, synthetic, apiload, churn`
@@ -33,15 +33,15 @@ func (b *bench) defaults() []benchmark {
 	for _, c := range otherPairs() {
 		all = append(all, bind(c.name, b.colocate, c))
 	}
-	for _, c := range targetCases() {
-		all = append(all, bind(c.name, b.target, c))
+	for _, rate := range targetRates() {
+		all = append(all, bind(fmt.Sprint("target-", rate), b.target, rate))
 	}
 	return slices.Concat(all, b.networkCases(), []benchmark{
 		{"requests", b.requests}, {"causes", b.causes}, {"programs", b.programs},
 		{"ceiling", b.ceiling}, {"delays", b.delays}, {"burst", b.burst}, {"spinner", b.spinner},
 		{"newnode", b.newNode}, {"lending", lending}, {"choosing", choosing}, {"nri", b.nri},
 		{"traces", b.traces}, {"shapes", b.shapes}, {"throughput", b.throughput}, {"jobs", b.jobs},
-		{"target-link", b.targetOnLink}, {"trial", b.trial}, {"savings", b.savings},
+		{"target-link", b.targetOnLink}, {"steering", steering}, {"trial", b.trial}, {"savings", b.savings},
 		{"footprint-100", b.usualFootprint}, {"footprint", b.footprint},
 		{"synthetic", b.synthetic}, {"apiload", b.apiLoad}, {"churn", b.churn},
 	})

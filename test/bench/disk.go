@@ -83,5 +83,8 @@ func (b *bench) disk(ctx context.Context, c diskCase) (results []result, err err
 		flood.service = pods[1]
 		flood.leastShare = 0.5
 	}
+	if c.kind == "buffered" {
+		flood.byHand = []int{25, 38}
+	}
 	return b.flood(ctx, flood)
 }

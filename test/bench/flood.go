@@ -36,6 +36,8 @@ type floodCase struct {
 	before, midRun func() error
 	// window overrides floodWindow.
 	window time.Duration
+	// byHand lists fixed limits on writes, in MiB/s. If there are any, the best of them is the bound.
+	byHand []int
 }
 
 // floodTurn is one window's result.
@@ -65,6 +67,7 @@ func (b *bench) floodInRounds(ctx context.Context, c floodCase) ([]result, error
 	var stock floodTurn
 	var alone, rises []time.Duration
 	var shares []float64
+	var steered []time.Duration
 	for round := 1; round <= b.floodRounds(); round++ {
 		if err := c.node.Configure(ctx, "mode: observe"); err != nil {
 			return nil, err
@@ -90,8 +93,57 @@ func (b *bench) floodInRounds(ctx context.Context, c floodCase) ([]result, error
 		alone = append(alone, quiet.p99)
 		rises = append(rises, busy.p99-quiet.p99)
 		shares = append(shares, busy.share)
+		steered = append(steered, busy.p99)
 	}
-	return c.results(stock, alone, rises, shares), nil
+	results := c.results(stock, alone, rises, shares)
+	if len(c.byHand) == 0 {
+		return results, nil
+	}
+	compared, err := c.compareByHand(ctx, steered)
+	results[0].target = ""
+	return append(results, compared), err
+}
+
+// compareByHand sets each limit before the flood begins, and takes as many rounds under it. Medians are compared.
+func (c floodCase) compareByHand(ctx context.Context, steered []time.Duration) (result, error) {
+	var best time.Duration
+	var bestLimit int
+	for _, limit := range c.byHand {
+		if err := c.node.Configure(ctx, "disk: {qos: {enabled: false}}"); err != nil {
+			return result{}, err
+		}
+		var all []time.Duration
+		for range steered {
+			turn, err := c.floodedByHand(ctx, limit)
+			if err != nil {
+				return result{}, err
+			}
+			progress("%s     %d MiB/s by hand  %v", c.name, limit, turn)
+			all = append(all, turn.p99)
+		}
+		if best == 0 || medianOf(all) < best {
+			best, bestLimit = medianOf(all), limit
+		}
+	}
+	got := medianOf(steered)
+	return result{
+		c.name, "p99, over that under the best limit by hand",
+		fmt.Sprintf("%v at %d MiB/s", best.Round(time.Millisecond), bestLimit),
+		fmt.Sprintf("%v, %.2fx", got.Round(time.Millisecond), float64(got)/float64(best)), "<= 1.5x", got <= best*3/2,
+	}, nil
+}
+
+func (c floodCase) floodedByHand(ctx context.Context, limit int) (floodTurn, error) {
+	set := func(value any) error {
+		ioMax := c.node.File(c.batch.Cgroup, "io.max")
+		_, err := c.node.Sh(ctx, fmt.Sprintf("echo $(cat /sys/block/vda/dev) wbps=%v >%s", value, ioMax))
+		return err
+	}
+	if err := cmp.Or(c.awaitBacklog(ctx), set(limit<<20)); err != nil {
+		return floodTurn{}, err
+	}
+	turn, err := c.flooded(ctx, reaction, floodWindow)
+	return turn, cmp.Or(err, set("max"))
 }
 
 // quietWindow is as long as the flooded one, so that their p99s compare, unless there is nothing to measure.

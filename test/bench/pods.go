@@ -16,11 +16,7 @@ import (
 // These are the workload's own service and batch work. The other names are real programs.
 const (
 	syntheticService = "synthetic"
-	// shortService has requests that are shorter than a timer tick, and is half busy.
-	shortService = "short"
-	// lightService is the same with less load, which leaves a pod on lent capacity enough CPU to hit its limit.
-	lightService = "light"
-	spinners     = "spinners"
+	spinners         = "spinners"
 )
 
 // lentLimit, in millicores, is a little under what batch work could take. So its quota runs out in every period.
@@ -54,7 +50,7 @@ type placement struct {
 }
 
 func (p placement) hasRealServer() bool {
-	return p.server != syntheticService && p.server != shortService && p.server != lightService
+	return p.server != syntheticService
 }
 
 func (b *bench) cpu(millicores int) string {
@@ -82,10 +78,6 @@ func (b *bench) serviceManifest(p placement) *corev1.Pod {
 	}
 	if p.server == syntheticService {
 		w.Args = []string{fmt.Sprint("-serve=", 2*b.scale)}
-		return w.Manifest(b.node)
-	}
-	if rate, found := map[string]int{shortService: 1000, lightService: 500}[p.server]; found {
-		w.Args = []string{fmt.Sprint("-serve=", b.scale), "-cost=500us", fmt.Sprint("-rate=", rate)}
 		return w.Manifest(b.node)
 	}
 	w.Args = []string{"-server=" + p.server, fmt.Sprint("-jobs=", 2*b.scale)}

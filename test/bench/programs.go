@@ -105,24 +105,18 @@ func (b *bench) saturateRedis(ctx context.Context) (estimate, error) {
 // withAndWithoutPrograms compares how fast a counter grows, in pairs of short turns. It takes their median.
 func (b *bench) withAndWithoutPrograms(pod *cluster.Pod, count func() (float64, error)) (e estimate, err error) {
 	const pairsInRound = 15
-	layout, err := cgroup.Discover("/sys/fs/cgroup", "", nil)
-	if err != nil {
-		return e, err
-	}
-	sampler, err := metrics.NewSampler(metrics.Host{Proc: "/proc", Sys: "/sys"}, layout)
+	sampler, watched, err := watchAsService(pod)
 	if err != nil {
 		return e, err
 	}
 	defer sampler.Close()
-	watched := workload.FromPod(pod.Pod)
-	watched.Class = api.ClassLatency
 	ratios := make([]float64, pairsInRound*b.rounds)
 	var without float64
 	err = b.withIdleControlPlane(func() error {
 		for i := range ratios {
 			var rates [2]float64
 			for _, on := range rand.Perm(2) {
-				rates[on], err = rateUnder(sampler, &watched, on == 1, count)
+				rates[on], err = rateUnder(sampler, watched, on == 1, count)
 				if err != nil {
 					return err
 				}
@@ -142,6 +136,17 @@ func (b *bench) withAndWithoutPrograms(pod *cluster.Pod, count func() (float64, 
 		medians[i] = medianOf(picked)
 	}
 	return withInterval(medianOf(ratios), medians), err
+}
+
+func watchAsService(pod *cluster.Pod) (*metrics.Sampler, *workload.Pod, error) {
+	layout, err := cgroup.Discover("/sys/fs/cgroup", "", nil)
+	if err != nil {
+		return nil, nil, err
+	}
+	sampler, err := metrics.NewSampler(metrics.Host{Proc: "/proc", Sys: "/sys"}, layout)
+	watched := workload.FromPod(pod.Pod)
+	watched.Class = api.ClassLatency
+	return sampler, &watched, err
 }
 
 func rateUnder(sampler *metrics.Sampler, pod *workload.Pod, on bool, count func() (float64, error)) (float64, error) {

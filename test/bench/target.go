@@ -8,15 +8,13 @@ import (
 	"time"
 
 	"github.com/headroom-dev/headroom/api"
+	"github.com/headroom-dev/headroom/internal/workload"
+	"github.com/headroom-dev/headroom/metrics"
 	"github.com/headroom-dev/headroom/test/cluster"
 )
 
-const (
-	// steeredWindows is how many windows of each round are judged against the target.
-	steeredWindows = 7
-	// loadFall divides the service's load after those.
-	loadFall = 10
-)
+// steeredWindows is how many windows of each round are judged against the target.
+const steeredWindows = 7
 
 // windowP99s are those of consecutive windows.
 type windowP99s []time.Duration
@@ -30,7 +28,7 @@ func (all windowP99s) mostlyMeet(target time.Duration) bool {
 }
 
 func (all windowP99s) count(target time.Duration) string {
-	return fmt.Sprintf("%d of %d, worst %v", all.meeting(target), len(all), slices.Max(all).Round(10*time.Microsecond))
+	return fmt.Sprintf("%d of %d, worst %v", all.meeting(target), len(all), slices.Max(all).Round(time.Microsecond))
 }
 
 // targetAnnotation names the workload's histogram.
@@ -43,113 +41,143 @@ func (b *bench) annotate(ctx context.Context, pod *cluster.Pod, key, value strin
 	return b.cluster.Patch(ctx, cluster.PodPath(pod.Pod), patch)
 }
 
-// targetCase gives a service a target between its p99 alone and its p99 under the default controls.
-type targetCase struct {
-	name string
-	pods placement
+func targetRates() []int { return []int{4000, 10_000, 20_000} }
+
+// steered is Redis beside one load, with its requests timed by the benchmark's own copy of the BPF programs.
+type steered struct {
+	*bench
+	pair
+	name    string
+	rate    int
+	sampler *metrics.Sampler
+	watched *workload.Pod
 }
 
-func targetCases() []targetCase {
-	return []targetCase{
-		// The harm falls with the load.
-		{"target-moderate", busyRedis(10_000)},
-		{"target-heavy", busyRedis(20_000)},
-		{"target-peak", busyRedis(40_000)},
-		// The harm comes from the renewal of the batch pod's own quota.
-		{"target-redis", besideBorrower("redis")},
-		{"target-quota", besideBorrower(lightService)},
-		// The default controls leave little harm.
-		{"target", besideBorrower(shortService)},
-		{"target-busy", syntheticPair()},
-	}
-}
-
-func busyRedis(rate int) placement {
-	return placement{
-		server: "redis", client: inService, redisRate: rate, jobs: []string{"compile"},
-		serviceRequest: 1000, batchRequest: 900, ordinary: true,
-	}
-}
-
-func besideBorrower(server string) placement {
-	return placement{server: server, client: inService, jobs: []string{"compile"}, serviceRequest: 500, lent: true}
-}
-
-func (b *bench) target(ctx context.Context, c targetCase) (results []result, err error) {
-	p, err := b.prepare(ctx, c.pods)
+// target gives Redis a target with no metric, midway between its p99 alone and its p99 under the default controls.
+func (b *bench) target(ctx context.Context, rate int) (results []result, err error) {
+	p, err := b.prepare(ctx, placement{
+		server: "redis", redisRate: rate, jobs: []string{"compile"},
+		serviceRequest: 500, batchRequest: 900, ordinary: true, lent: true,
+	})
 	if err != nil {
 		return nil, err
 	}
-	err = b.withIdleControlPlane(func() (err error) {
-		results, err = b.steer(ctx, c.name, p)
+	s := steered{bench: b, pair: p, name: fmt.Sprint("target-", rate), rate: rate}
+	s.sampler, s.watched, err = watchAsService(p.service)
+	if err != nil {
+		return nil, err
+	}
+	defer s.sampler.Close()
+	s.sampler.Configure(api.Settings{RequestLatency: api.ProgramSettings{Enabled: true}})
+	err = b.withIdleControlPlane(func() error {
+		alone, _, err := s.windows(ctx, "alone", 3)
+		for _, l := range p.loads() {
+			if err != nil {
+				return err
+			}
+			var found []result
+			found, err = s.steer(ctx, l, medianOf(alone))
+			results = append(results, found...)
+		}
 		return err
 	})
 	return results, cmp.Or(err, p.stop(ctx), b.stopAgent(ctx))
 }
 
-func (b *bench) steer(ctx context.Context, name string, p pair) ([]result, error) {
-	alone, _, aloneErr := b.windows(ctx, p, "alone", b.rounds)
-	resumeErr := p.resume(ctx)
-	thinErr := p.service.Thin(ctx, loadFall)
+func (s steered) steer(ctx context.Context, l load, alone time.Duration) ([]result, error) {
+	s.batch = l.pod
+	resumeErr := l.resume(ctx)
 	time.Sleep(span)
-	quietByDefault, quietCPU, quietErr := b.windows(ctx, p, "default, low load", b.rounds)
-	restoreErr := p.service.Thin(ctx, 1)
-	time.Sleep(settle)
-	byDefault, defaultCPU, defaultErr := b.windows(ctx, p, "default", 2*b.rounds)
-	if err := cmp.Or(aloneErr, resumeErr, thinErr, quietErr, restoreErr, defaultErr); err != nil {
+	byDefault, defaultCPU, err := s.windows(ctx, "default", 3)
+	if err := cmp.Or(resumeErr, err); err != nil {
 		return nil, err
 	}
-	target := ((medianOf(alone) + medianOf(byDefault)) / 2).Round(10 * time.Microsecond)
+	target := ((alone + medianOf(byDefault)) / 2).Round(time.Microsecond)
 	progress("target: %v", target)
-	if err := b.annotate(ctx, p.service, api.LatencyTargetKey, targetAnnotation(target)); err != nil {
+	annotation := fmt.Sprintf("{port: 6379, target: %v}", target)
+	if err := s.annotate(ctx, s.service, api.LatencyTargetKey, annotation); err != nil {
 		return nil, err
 	}
-	time.Sleep(span)
-	steered, steeredCPU, err := b.windows(ctx, p, "target", steeredWindows*b.rounds)
+	time.Sleep(2 * span)
+	all, cpu, err := s.windows(ctx, "target", steeredWindows*s.rounds)
 	if err != nil {
 		return nil, err
 	}
-	back, backErr := b.timeUntilBack(ctx, p, quietCPU)
-	after, afterCPU, err := b.windows(ctx, p, "target, low load", b.rounds)
-	if err := cmp.Or(backErr, err); err != nil {
-		return nil, err
-	}
-	figure := fmt.Sprintf("windows under %v (alone: %s)", target, alone.count(target))
+	back, backErr := s.timeUntilBack(ctx, defaultCPU)
+	const remove = `{"metadata":{"annotations":{"` + api.LatencyTargetKey + `":null}}}`
+	removeErr := s.cluster.Patch(ctx, cluster.PodPath(s.service.Pod), remove)
+	// Separate CPUs leave batch work all but one.
+	least := 1000 * api.Millicores(s.node.CPUs-1) / 2
+	figure := fmt.Sprintf("beside %v: windows under %v (alone %v)", l, target, alone.Round(time.Microsecond))
 	return []result{
-		{name, figure, byDefault.count(target), steered.count(target), ">= 95%", steered.mostlyMeet(target)},
-		{name, "batch CPU", defaultCPU.String(), steeredCPU.String(), "", true},
-		{name, "batch CPU back after", "", back.String(), "<= 1m", back <= time.Minute},
-		{name, "windows at the low load", quietByDefault.count(target), after.count(target), "", true},
-		{name, "batch CPU at the low load", quietCPU.String(), afterCPU.String(), "", true},
-	}, nil
+		{s.name, figure, byDefault.count(target), all.count(target), ">= 95%", all.mostlyMeet(target)},
+		{s.name, "batch CPU", defaultCPU.String(), cpu.String(), ">= " + least.String(), cpu >= least},
+		{s.name, "batch CPU back after", "", back.String(), "<= 1m", back <= time.Minute},
+	}, cmp.Or(backErr, removeErr, s.client.Thin(ctx, 1), l.pause(ctx))
+}
+
+// served returns the requests since its last call.
+func (s steered) served() metrics.Histogram {
+	snapshot := s.sampler.Sample(time.Now(), []*workload.Pod{s.watched}, workload.Amount{}, true)
+	return snapshot.Latencies[s.watched.Owner.UID].Histogram
+}
+
+func (s steered) window() (w window, err error) {
+	s.served()
+	before, beforeErr := s.readMeters(s.pair)
+	time.Sleep(span)
+	requests := s.served()
+	after, err := s.readMeters(s.pair)
+	if err := cmp.Or(beforeErr, err); err != nil {
+		return w, err
+	}
+	if requests.Count() < 0.9*float64(s.rate)*span.Seconds() {
+		return w, fmt.Errorf("only %.0f requests were timed", requests.Count())
+	}
+	w.batch, w.busy, w.stolen = after.since(before)
+	w.p99 = requests.Percentile(99)
+	return w, nil
 }
 
 // windows measures consecutive ones, and returns their p99s with batch work's mean CPU.
-func (b *bench) windows(
-	ctx context.Context, p pair, name string, count int,
-) (all windowP99s, batch api.Millicores, err error) {
+func (s steered) windows(ctx context.Context, name string, count int) (all windowP99s, batch api.Millicores, err error) {
+	// The first reading starts the timing, and the second finds the port.
+	for range 2 {
+		s.served()
+		time.Sleep(100 * time.Millisecond)
+	}
 	for i := range count {
-		w, err := retake(func() (window, error) { return b.takeWindow(ctx, p) })
-		if err != nil {
+		w, err := retake(s.window)
+		report, reportErr := s.node.Report(ctx)
+		if err := cmp.Or(err, reportErr); err != nil {
 			return nil, 0, err
 		}
-		progress("target %s %d/%d  %v", name, i+1, count, w)
+		progress("%s %s %d/%d  %v (%v) %s", s.name, name, i+1, count, w, w.p99, steeringIn(report.Status))
 		all = append(all, w.p99)
 		batch += w.batch / api.Millicores(count)
 	}
 	return all, batch, nil
 }
 
-// timeUntilBack cuts the service's load, and returns when five seconds of full batch CPU began.
-func (b *bench) timeUntilBack(ctx context.Context, p pair, full api.Millicores) (time.Duration, error) {
-	const window, patience = 5 * time.Second, 90 * time.Second
-	if err := p.service.Thin(ctx, loadFall); err != nil {
+func steeringIn(status api.NodeMetricStatus) (text string) {
+	for _, f := range status.Features {
+		if f.Name == api.FeatureTailLatency || f.Name == api.FeatureCPUSuppress {
+			text += "| " + f.Reason
+		}
+	}
+	return text
+}
+
+// timeUntilBack leaves the service one request a second, and returns when five seconds of full batch CPU began.
+func (s steered) timeUntilBack(ctx context.Context, full api.Millicores) (time.Duration, error) {
+	const window, patience = 5 * time.Second, 2 * time.Minute
+	if err := s.client.Thin(ctx, s.rate); err != nil {
 		return 0, err
 	}
 	start := time.Now()
 	for time.Since(start) < patience {
-		use, err := b.node.Use(ctx, window, p.batch.Cgroup)
-		if err != nil || use[0] >= 0.9*full {
+		use, err := s.node.Use(ctx, window, s.batch.Cgroup)
+		if err != nil || use[0] >= 0.95*max(full, lentLimit*api.Millicores(s.scale)) {
 			return (time.Since(start) - window).Round(time.Second), err
 		}
 	}

@@ -16,7 +16,9 @@ import (
 // trial runs the command on Redis beside compilers and a light batch pod, and then with the compilers paused.
 // The service's target is far too loose to steer anything: it only names the histogram.
 func (b *bench) trial(ctx context.Context) (results []result, err error) {
-	p, err := b.prepare(ctx, besideBorrower("redis"))
+	p, err := b.prepare(ctx, placement{
+		server: "redis", client: inService, jobs: []string{"compile"}, serviceRequest: 500, lent: true,
+	})
 	if err != nil {
 		return nil, err
 	}

@@ -24,10 +24,11 @@ func SetLinkRate(ctx context.Context, megabits int) error {
 
 // RunFar starts a program on the far host. The function that it returns ends it.
 func RunFar(command ...string) (stop func(), err error) {
-	return runGroup(append([]string{"ip", "netns", "exec", "far"}, command...)...)
+	return RunGroup(append([]string{"ip", "netns", "exec", "far"}, command...)...)
 }
 
-func runGroup(command ...string) (stop func(), err error) {
+// RunGroup is RunFar on the host node.
+func RunGroup(command ...string) (stop func(), err error) {
 	cmd := exec.Command(command[0], command[1:]...)
 	cmd.Stderr = os.Stderr
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
@@ -57,7 +58,7 @@ func WithRealtimeBudget(command ...string) []string {
 }
 
 func startWorkload(ctx context.Context, address string, command []string) (p *Pod, stop func(), err error) {
-	stop, err = runGroup(command...)
+	stop, err = RunGroup(command...)
 	if err != nil {
 		return nil, nil, err
 	}

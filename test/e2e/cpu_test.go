@@ -12,7 +12,7 @@ func TestCPU(t *testing.T) {
 	onBoth(t, func(e *env) {
 		e.step("batch work yields wherever it sits", batchYields)
 		if e.node.Guest() || long() {
-			e.step("feedback backs off", feedbackBacksOff)
+			e.step("a starved pod gets a cut", aStarvedPodGetsACut)
 		}
 		if e.node.Guest() {
 			e.step("batch work keeps off a service's core", batchKeepsOffTheServicesCore)
@@ -42,7 +42,7 @@ func batchYields(e *env) {
 	e.awaitFree(e.burstable)
 }
 
-func feedbackBacksOff(e *env) {
+func aStarvedPodGetsACut(e *env) {
 	// Weights are off, so that batch work really makes the BestEffort pod wait.
 	e.configure("cpu: {qos: {enabled: false}, suppress: {method: quota}}")
 	e.mark(e.burstable)

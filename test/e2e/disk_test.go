@@ -25,7 +25,7 @@ func TestDiskQoS(t *testing.T) {
 		e.expectSteady(service, batch, "protected", func(b beside) bool {
 			return b.median < 100*time.Millisecond && b.rate > 20*mib
 		})
-		e.awaitFeature(api.FeatureDiskQoS, api.StateActive, "of vda, for default/"+service.Name)
+		e.awaitFeature(api.FeatureDiskQoS, api.StateActive, "(default/"+service.Name+" waited for a disk")
 		e.awaitReport(func(s api.NodeMetricStatus) error {
 			written := s.Pods[batch.UID].DiskWritten
 			return unless(written != nil && written.Value() > 10*mib, "the flood is reported with %v", written)

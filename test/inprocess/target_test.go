@@ -82,3 +82,14 @@ func TestATargetThatCannotBeMetOrReadIsIgnored(t *testing.T) {
 		n.expectEvent("service", "LatencyTargetIgnored", "has no series absent_seconds_bucket")
 	})
 }
+
+func TestExplainSaysWhatWasTriedForAPod(t *testing.T) {
+	simulate(t, func(n *node) {
+		u := n.addUser()
+		n.takeTheCPUs().setTarget(10 * time.Millisecond)
+		n.run(30 * time.Second)
+		n.awaitNextReport()
+		u.says("headroom explain pod service", "CPUSuppress is Active: batch work is ",
+			"about to miss its latency target; ", "a limit on the CPU", "(default/service served ")
+	})
+}

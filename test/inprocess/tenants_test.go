@@ -108,7 +108,7 @@ func TestATenantReadsNothingOfAnother(t *testing.T) {
 		trial := s.askTrial("bank", ledger.name)
 		n.await("a verdict", 2*time.Minute, func() bool { return trial.Status.Culprit != "" })
 
-		// CPU Suppress's feedback, and then its ceiling, under which a pod starves.
+		// CPU Suppress's cut for a starved pod, and then its ceiling, under which a pod starves.
 		n.configure(fmt.Sprintf(weightless, "waitPercent: 5"))
 		n.run(10 * time.Second)
 		render.wantsCPU = 0

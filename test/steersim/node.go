@@ -36,7 +36,7 @@ const (
 )
 
 // Trace is one machine's load, five minutes apart.
-type Trace []api.Percent
+type Trace = []api.Percent
 
 const (
 	dataDisk, scratchDisk plan.Disk = "8:0", "8:16"

@@ -1,0 +1,46 @@
+package steersim
+
+import (
+	"slices"
+	"testing"
+	"time"
+)
+
+func runSeeds(kind Kind, check func(seed uint64, o Outcome)) {
+	traces := []Trace{{10, 30, 20, 80, 40, 10, 5, 60}, {50, 50, 55, 45}, {0, 5, 2, 90, 3}}
+	for seed := range uint64(3) {
+		check(seed, Run(kind, seed, 40*time.Minute, traces))
+	}
+}
+
+func TestHarmlessBatchWorkLosesLittle(t *testing.T) {
+	runSeeds(Harmless, func(seed uint64, o Outcome) {
+		if o.Loss >= 2 {
+			t.Errorf("seed %d: %+v", seed, o)
+		}
+	})
+}
+
+func TestCutsEndSoonAfterTheirCause(t *testing.T) {
+	runSeeds(Mixed, func(seed uint64, o Outcome) {
+		if len(o.Outlasted) == 0 || slices.Max(o.Outlasted) >= 2*time.Minute {
+			t.Errorf("seed %d: %+v", seed, o)
+		}
+	})
+}
+
+func TestTwoServicesWithDifferentNeedsMeetTheirTargets(t *testing.T) {
+	runSeeds(TwoTargets, func(seed uint64, o Outcome) {
+		if len(o.Met) != 2 || slices.Min(o.Met) < 95 || o.LossInHarm > 50 {
+			t.Errorf("seed %d: %+v", seed, o)
+		}
+	})
+}
+
+func TestImpossibleTargetsCostBatchWorkLittle(t *testing.T) {
+	runSeeds(Impossible, func(seed uint64, o Outcome) {
+		if o.Loss >= 5 {
+			t.Errorf("seed %d: %+v", seed, o)
+		}
+	})
+}
