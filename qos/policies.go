@@ -49,7 +49,9 @@ func (e *Engine) listPolicies(from Start) []policy.Policy {
 		weight.Policy{},
 		e.target,
 		e.suppress,
-		tail.New(tail.Inputs{Steering: e.steering, BatchHasQuotas: e.suppress.HasQuotas}),
+		tail.New(tail.Inputs{
+			Steering: e.steering, BatchHasQuotas: e.suppress.HasQuotas, HasIdleCores: e.suppress.HasIdleCores,
+		}),
 		pinning.Policy{},
 		&burst.Policy{},
 		e.realtime,

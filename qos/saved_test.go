@@ -3,6 +3,7 @@ package qos
 import (
 	"encoding/json"
 	"testing"
+	"time"
 
 	"github.com/headroom-dev/headroom/internal/plan"
 )
@@ -40,8 +41,9 @@ func TestLimitsStoredByResourceStayInForce(t *testing.T) {
 	n := newTailNode(t, 4)
 	n.engine = resumedFrom(t, `{"cpus":"2-3","tailSteps":"idlePods,idleThreads,separateCPUs"}`)
 	n.run(100 * tick)
-	n.expectSteps("after an upgrade", idlePods, idleThreads, separateCPUs)
 	if n.cpus().String() != "2-3" {
 		t.Errorf("batch work has the CPUs %v", n.cpus())
 	}
+	n.run(10 * time.Second)
+	n.expectSteps("once the cores are given back", idlePods, idleThreads)
 }

@@ -317,3 +317,13 @@ func TestStolenTimeDoesNotCutBatchWork(t *testing.T) {
 		n.expectBatch(1400, 1400, "on a starved virtual machine")
 	}
 }
+
+func TestAStepThatOnlySeemedToHelpIsUndone(t *testing.T) {
+	n := newTailNode(t, 2)
+	n.curedBy(idlePods, 6)
+	n.run(10 * time.Second)
+	n.expectSteps("during a lull", idlePods)
+	n.curedBy(separateCPUs, 6)
+	n.run(20 * time.Second)
+	n.expectSteps("once the lateness is back", separateCPUs)
+}

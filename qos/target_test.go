@@ -217,6 +217,7 @@ func TestStealTimeDoesNotSpoilATry(t *testing.T) {
 func TestATrickleOfStealTimeExcusesNothing(t *testing.T) {
 	s := newShop(t)
 	s.Stolen = metrics.Some[api.Percent](0.5)
+	s.run(20)
 	if met, _ := s.measure(60); met < 95 {
 		t.Errorf("the target was met in %v of the windows", met)
 	}

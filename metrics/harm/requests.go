@@ -40,8 +40,8 @@ func (e *examination) examineRequests() {
 	signal.Allowed = allowed
 	if !latency.Stalled && signal.Weight > 0 {
 		signal.From = latency.From
-		// A second is full evidence if five of its requests may be slow, so that a few odd ones decide nothing.
-		signal.Weight = min(seconds, latency.Histogram.Count()*float64(cmp.Or(allowed, 1))/100/5)
+		// A second is full evidence if three of its requests may be slow, so that a few odd ones decide nothing.
+		signal.Weight = min(seconds, latency.Histogram.Count()*float64(cmp.Or(allowed, 1))/100/3)
 	}
 	signal.MissedWindow = allowed > 0 && e.state.addToWindow(signal.Level, seconds) > allowed
 	e.report(signal)

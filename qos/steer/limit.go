@@ -25,9 +25,10 @@ type limit struct {
 	lever Lever
 	// offeredAt is when its lever was last offered, and boundAt when batch work last ran into it.
 	offeredAt, boundAt time.Time
-	// victim is the last that needed it, and work was its throughput then.
+	// victim is the last that needed it. work was its throughput then, and excess its harm.
 	victim harm.Victim
 	work   float64
+	excess harm.Level
 	reason plan.Reason
 
 	// amount is zero once it is lifted. full is batch work's use without it, and ceiling the most during hold.

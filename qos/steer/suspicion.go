@@ -10,7 +10,8 @@ import (
 )
 
 const (
-	// Each second adds its excess, in tolerances, less one. mostPerSecond keeps one spike from being enough.
+	// Each second adds how far it is over the tolerance, in tolerances or in what a target allows. So a target has used
+	// a quarter of a window's allowance. mostPerSecond keeps one spike from being enough.
 	leastEvidence, mostPerSecond = 2.5, 1.5
 	// Each cut that may have been for nothing doubles the evidence that the next needs, up to 7 bad seconds.
 	mostEvidence = 4 * leastEvidence
@@ -74,6 +75,14 @@ func (s *suspicion) isSevere() bool {
 	return s.lever.Drain > 0 && s.bad.excess > 2*s.tolerance()
 }
 
+func (s *suspicion) backOff(now time.Time, remains harm.Level, finding harm.Finding, least time.Duration) {
+	s.remains = remains
+	s.trend.excess = remains
+	s.finding = finding
+	s.evidence = 0
+	s.backoff.Start(now, least, longestBackoff)
+}
+
 func (s *suspicion) doubt() { s.needs = min(2*s.needs, mostEvidence) }
 
 // weigh adds each signal to the evidence against each lever. Most pods have no suspicion, and cost no memory.
@@ -132,7 +141,8 @@ func (s *suspicion) add(now time.Time, signal *harm.Signal, lever Lever, toleran
 	}
 	added := -r.weight
 	if suspect {
-		added = min(r.weight*float64(r.excess/s.tolerance()-1), mostPerSecond*max(1, r.weight))
+		added = float64((r.excess - s.tolerance()) / max(s.tolerance(), s.allowed))
+		added = min(r.weight*added, mostPerSecond*max(1, r.weight))
 		s.bad.weight = min(s.bad.weight, trendSeconds)
 		s.bad = s.bad.plus(r)
 	}

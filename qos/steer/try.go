@@ -71,12 +71,27 @@ func (c *Controller) startTry(second Second) {
 	t.cutAt = c.now
 	c.try = &t
 	c.raised = nil
+	if !second.Observing {
+		c.dropLuckySwitches()
+	}
 	for _, cut := range t.cuts {
 		cut.triedAt = c.now
 		c.limits[cut.lever.ID] = c.firstCut(cut, second.Observing)
 	}
 	if second.Observing {
 		c.keepTry(reading{})
+	}
+}
+
+// dropLuckySwitches turns off those under which the victim suffers as much as before. A switch can also do harm.
+func (c *Controller) dropLuckySwitches() {
+	for id, l := range c.limits {
+		s := c.suspicions[suspicionKey{c.try.victim, id}]
+		isKept := l.lever.Switch && l.amount > 0 && l.victim == c.try.victim && s != nil
+		if isKept && c.try.before.excess > helpfulPart*l.excess {
+			delete(c.limits, id)
+			s.backOff(c.now, c.try.before.excess, harm.NoHelp, firstBackoff)
+		}
 	}
 }
 
@@ -97,7 +112,8 @@ func isWorse(a, b *suspicion) bool {
 func (c *Controller) firstCut(cut cut, observing bool) *limit {
 	lever := &cut.lever
 	l := &limit{
-		lever: *lever, victim: c.try.victim, amount: 1, work: cut.trend.work, offeredAt: c.now, boundAt: c.now,
+		lever: *lever, victim: c.try.victim, amount: 1, work: cut.trend.work, excess: cut.bad.excess,
+		offeredAt: c.now, boundAt: c.now,
 		reason: c.describe(cut.suspicion, c.try.victim, "trying "+lever.Name),
 	}
 	if lever.Switch {
@@ -132,23 +148,26 @@ func (c *Controller) judgeTry() {
 	case !enough:
 	case fell && after.excess <= t.lead.tolerance():
 		c.keepTry(after)
-	case c.isPatient(fell) || c.cutDeeper() || c.isPatient(fell):
-	case fell && (t.lead.allowed == 0 || min(after.excess, whole.excess) <= t.lead.allowed):
-		c.backOff(min(after.excess, whole.excess), harm.Helped)
+	case c.isPatient(after) || c.cutDeeper() || c.isPatient(after):
+	case fell && t.lead.allowed == 0:
+		c.backOff(after.excess, harm.Helped)
 		c.keepTry(after)
+	case whole.excess <= min(t.lead.allowed, nearly*t.before.excess):
+		c.backOff(whole.excess, harm.Helped)
+		c.keepTry(whole)
 	default:
 		c.giveUp(whole, fell)
 	}
 }
 
-// isPatient waits for a queue to drain. At the floor it waits a whole window for a target that limits do help, since
-// one stall is no reason to give that up.
-func (c *Controller) isPatient(fell bool) bool {
+// isPatient waits for a queue to drain. At the floor it waits a whole window for a target that is close, or that a
+// limit has met before, since one stall is no reason to give that up.
+func (c *Controller) isPatient(after reading) bool {
 	t := c.try
 	waited := c.now.Sub(t.cutAt)
 	return slices.ContainsFunc(t.cuts, func(cut cut) bool {
-		helpsTarget := cut.allowed > 0 && (fell || cut.hasHelped(t.victim))
-		return waited < cut.lever.Drain || waited < window && t.depth > 1 && helpsTarget
+		isWithinReach := cut.allowed > 0 && (after.excess <= 2*cut.allowed || cut.hasHelped(t.victim))
+		return waited < cut.lever.Drain || waited < window && t.depth > 1 && isWithinReach
 	})
 }
 
@@ -200,16 +219,13 @@ func (c *Controller) giveUp(after reading, fell bool) {
 
 func (c *Controller) backOff(remains harm.Level, finding harm.Finding) {
 	for _, cut := range c.try.cuts {
-		cut.remains = remains
-		cut.trend.excess = remains
-		cut.finding = finding
 		least := firstBackoff
 		if cut.hasHelped(c.try.victim) {
 			// The trouble that the limit no longer cures may soon pass.
 			least = window
 			cut.backoff.Reset()
 		}
-		cut.backoff.Start(c.now, least, longestBackoff)
+		cut.backOff(c.now, remains, finding, least)
 	}
 }
 

@@ -51,6 +51,11 @@ func (p *Policy) CPUs() string { return p.cpus }
 // Confines reports whether batch work is confined to some cores.
 func (p *Policy) Confines() bool { return p.cpus != "" }
 
+// HasIdleCores reports whether steering is why it is.
+func (p *Policy) HasIdleCores() bool {
+	return p.Confines() && p.inputs.Steering.Limit(Lever).Amount > 0
+}
+
 // HasQuotas reports whether batch work is held back by quotas.
 func (p *Policy) HasQuotas() bool { return len(p.quotas) > 0 }
 

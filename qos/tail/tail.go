@@ -47,6 +47,9 @@ type Inputs struct {
 	Steering *steer.Controller
 	// BatchHasQuotas reports whether CPU Suppress sets any.
 	BatchHasQuotas func() bool
+	// HasIdleCores reports whether steering keeps batch work off some cores. The switches are then off: they make
+	// batch work's CPUs look as idle as those, so a service would stay beside it.
+	HasIdleCores func() bool
 }
 
 // New returns a policy with no control in force.
@@ -75,7 +78,7 @@ func (p *Policy) Levers(in *policy.Input) (levers []steer.Lever) {
 		levers = append(levers, steer.Lever{
 			ID: id, Name: name, Switch: true, Suspect: in.CPU.Batch > in.CPU.QuietBatch(),
 			Tolerance: func(s *harm.Signal) harm.Level {
-				if s.Resource.Kind != harm.CPU {
+				if s.Resource.Kind != harm.CPU || p.inputs.HasIdleCores() {
 					return 0
 				}
 				return cmp.Or(late(s), steer.ForTarget(s))
@@ -104,7 +107,7 @@ func (p *Policy) Decide(in *policy.Input) policy.Result {
 	state.longPeriods = len(state.limited) > 0 && wantsLongPeriods(in, p.inputs.BatchHasQuotas())
 	levers := p.Levers(in)
 	for _, lever := range levers {
-		if limit := p.inputs.Steering.Limit(lever.ID); limit.Amount > 0 {
+		if limit := p.inputs.Steering.Limit(lever.ID); limit.Amount > 0 && !p.inputs.HasIdleCores() {
 			state.on[lever.ID] = limit.Reason
 		}
 	}
