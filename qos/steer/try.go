@@ -172,9 +172,13 @@ func (c *Controller) isPatient(after reading) bool {
 }
 
 // cutDeeper goes to a deep cut, and then to the floor. It reports false once every lever is there.
+// A target that is still met is not worth either.
 func (c *Controller) cutDeeper() (changed bool) {
 	t := c.try
-	for ; t.depth < 2 && !changed && !t.lead.lever.Switch; t.depth++ {
+	if t.lead.lever.Switch || t.before.excess <= t.lead.allowed {
+		return false
+	}
+	for ; t.depth < 2 && !changed; t.depth++ {
 		for _, cut := range t.cuts {
 			l := c.limits[cut.lever.ID]
 			if next := cut.lever.round(deep(cut.use) * Amount(1-t.depth)); next < l.amount {
@@ -220,7 +224,7 @@ func (c *Controller) giveUp(after reading, fell bool) {
 func (c *Controller) backOff(remains harm.Level, finding harm.Finding) {
 	for _, cut := range c.try.cuts {
 		least := firstBackoff
-		if cut.hasHelped(c.try.victim) {
+		if cut.hasHelped(c.try.victim) && remains > cut.allowed {
 			// The trouble that the limit no longer cures may soon pass.
 			least = window
 			cut.backoff.Reset()
