@@ -36,7 +36,8 @@ func addDiskStat(t *blockdevice.IOStats, path string) (ok bool) {
 		&t.WriteIOs, &t.WriteMerges, &t.WriteSectors, &t.WriteTicks, &t.IOsInProgress, &t.IOsTotalTicks,
 	} {
 		var number int64
-		if number, data, ok = sysfile.Number(data); !ok {
+		number, data, ok = sysfile.Number(data)
+		if !ok {
 			return false
 		}
 		*field += uint64(number)

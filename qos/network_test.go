@@ -157,6 +157,22 @@ func TestAStatedLinkRateNeedsNoTrial(t *testing.T) {
 	l.expectOver(600, 0, 0.85)
 }
 
+func TestAStatedLinkRateHoldsUntilANewAgentHasSeenARoundTrip(t *testing.T) {
+	l := newLink(t)
+	l.settings.Network.QoS.LinkRate = 200e6
+	pod := l.sender("flood", 1000*mbit)
+	l.run(5)
+	pod.Network.Limited[plan.Outbound] = true
+	l.engine = restarted(l.decision)
+	l.roundTrip = 0
+	l.run(10)
+	if limit := l.limit(pod); limit > 200*mbit {
+		t.Errorf("the limit is %s", limit.Mbit())
+	}
+	l.run(10)
+	l.expectNone(pod.Cgroup, plan.Outbound.Knob())
+}
+
 func TestALinkBudgetOutlivesARestart(t *testing.T) {
 	l := newLink(t)
 	pod := l.sender("flood", 1000*mbit)

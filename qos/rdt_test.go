@@ -15,7 +15,7 @@ import (
 	"github.com/headroom-dev/headroom/resctrl"
 )
 
-// streamBeside has batch work stream through two L3 domains. It slows the service's requests in domain 16 if harms is set.
+// streamBeside has batch work stream through two L3 domains. If harms is set, it slows the service in domain 16.
 func streamBeside(s *metrics.Snapshot, last *Decision, harms bool) {
 	share := api.Percent(100)
 	if groups := partitions(last); len(groups) > 0 {

@@ -7,7 +7,6 @@ import (
 
 	"k8s.io/apimachinery/pkg/types"
 
-	"github.com/headroom-dev/headroom/internal/cpulist"
 	"github.com/headroom-dev/headroom/internal/plan"
 	"github.com/headroom-dev/headroom/internal/workload"
 	"github.com/headroom-dev/headroom/metrics/harm"
@@ -15,7 +14,6 @@ import (
 	"github.com/headroom-dev/headroom/qos/networkqos"
 	"github.com/headroom-dev/headroom/qos/steer"
 	"github.com/headroom-dev/headroom/qos/suppress"
-	"github.com/headroom-dev/headroom/topology"
 )
 
 // Saved is stored as JSON, so that a restart does not lift limits which took evidence to arrive at.
@@ -46,8 +44,8 @@ func (s *Saved) UnmarshalJSON(data []byte) error {
 	waiter := harm.Victim{Pod: stored.Cause.Pod.UID, Symptom: harm.CPUWait}
 	earlier := plan.Reason{Rule: "a protected pod waited for a CPU before the agent restarted"}
 	for step := range strings.SplitSeq(stored.TailSteps, ",") {
-		if cpus, _ := cpulist.Parse(stored.CPUs); step == "separateCPUs" {
-			s.add(suppress.Lever, steer.Saved{Amount: steer.Amount(topology.Capacity(cpus)), Reason: earlier})
+		if step == "separateCPUs" {
+			s.add(suppress.Lever, steer.Saved{Amount: suppress.AmountOf(stored.CPUs), Reason: earlier})
 		} else if step != "" {
 			s.add(steer.LeverID(step), steer.Saved{Amount: 1, Reason: earlier})
 		}

@@ -111,7 +111,8 @@ func TestATrialWaitsWhileAnotherPodIsProtected(t *testing.T) {
 		v.run(1)
 		var isTrying, isHeld bool
 		for _, setting := range v.decision.Plan.Settings {
-			isTrying = isTrying || setting.Policy == api.FeatureDiskQoS && strings.Contains(setting.Reason.Rule, "trying")
+			isDisk := setting.Policy == api.FeatureDiskQoS
+			isTrying = isTrying || isDisk && strings.Contains(setting.Reason.Rule, "trying")
 			isHeld = isHeld || setting.Policy == api.FeatureTrial
 		}
 		if isTrying {

@@ -69,7 +69,11 @@ func (p *Policy) gauge(direction plan.Direction) policy.Gauge {
 
 // Decide divides each direction's budget between the batch pods.
 func (p *Policy) Decide(in *policy.Input) policy.Result {
-	if slices.ContainsFunc(in.Pods, func(pod metrics.PodSample) bool { return pod.Network.RoundTrips.Mean > 0 }) {
+	showsSharing := func(pod metrics.PodSample) bool {
+		// A limit that the last agent has left stands for the round trips that it saw.
+		return pod.Network.RoundTrips.Mean > 0 || p.ticks < warmUp && pod.Network.Limited != plan.EachWay[bool]{}
+	}
+	if slices.ContainsFunc(in.Pods, showsSharing) {
 		p.sharedAt = in.Time
 	}
 	if in.Full {

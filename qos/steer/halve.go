@@ -27,7 +27,8 @@ func (c *Controller) Halve(now time.Time, lever Lever, victim harm.Victim, why p
 		lever: lever, offeredAt: now, victim: victim, reason: why, explained: true,
 		amount: l.amount, ceiling: l.amount, full: max(l.full, lever.Use), bad: l.bad, hold: hold,
 	}
-	if l.startHold(now); hold.Active(now) {
+	l.startHold(now)
+	if hold.Active(now) {
 		l.hold = hold
 	}
 	c.suspicionOf(suspicionKey{victim, lever.ID}, why.Pod).seenAt = now

@@ -37,7 +37,7 @@ func (all readings) with(r reading) readings {
 	return append(slices.DeleteFunc(all, func(old reading) bool { return r.from.Sub(old.from) > window }), r)
 }
 
-// since averages some seconds of the latest readings that show the effect of a change. It reports whether there are enough.
+// since averages some seconds of the latest readings that show the effect of a change. It reports whether they suffice.
 func (all readings) since(changedAt, now time.Time, seconds float64) (mean reading, enough bool) {
 	for _, r := range slices.Backward(all) {
 		if mean.weight < seconds && r.from.Sub(changedAt) >= settleTime {

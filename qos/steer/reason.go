@@ -23,7 +23,8 @@ func (c *Controller) describe(s *suspicion, victim harm.Victim, action string) p
 			unhelpful = append(unhelpful, other.lever.Name)
 		}
 	}
-	if slices.Sort(unhelpful); len(unhelpful) > 0 {
+	slices.Sort(unhelpful)
+	if len(unhelpful) > 0 {
 		parts = append(parts, strings.Join(unhelpful, " and ")+" did not help")
 	}
 	return plan.Reason{

@@ -2,9 +2,11 @@ package suppress
 
 import (
 	"github.com/headroom-dev/headroom/api"
+	"github.com/headroom-dev/headroom/internal/cpulist"
 	"github.com/headroom-dev/headroom/metrics/harm"
 	"github.com/headroom-dev/headroom/qos/policy"
 	"github.com/headroom-dev/headroom/qos/steer"
+	"github.com/headroom-dev/headroom/topology"
 )
 
 // Lever is batch work's CPU, in millicores.
@@ -12,6 +14,12 @@ const Lever steer.LeverID = "cpu"
 
 // coresFactor multiplies latePercent. A step that costs batch work CPU takes stronger evidence than a free one.
 const coresFactor = 10
+
+// AmountOf is the limit that confines batch work to a list of CPUs. It is zero if the list is garbled.
+func AmountOf(list string) steer.Amount {
+	cpus, _ := cpulist.Parse(list)
+	return steer.Amount(topology.Capacity(cpus))
+}
 
 // Levers offers the CPU.
 func (p *Policy) Levers(in *policy.Input) []steer.Lever {

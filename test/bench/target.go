@@ -140,7 +140,9 @@ func (s steered) window() (w window, err error) {
 }
 
 // windows measures consecutive ones, and returns their p99s with batch work's mean CPU.
-func (s steered) windows(ctx context.Context, name string, count int) (all windowP99s, batch api.Millicores, err error) {
+func (s steered) windows(
+	ctx context.Context, name string, count int,
+) (all windowP99s, batch api.Millicores, err error) {
 	// The first reading starts the timing, and the second finds the port.
 	for range 2 {
 		s.served()

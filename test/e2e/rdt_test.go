@@ -54,7 +54,7 @@ func TestRDTOnAStandIn(t *testing.T) {
 			})
 		}
 
-		// Batch work floods the second domain, where the service is active too.
+		// Batch work floods the second domain, where the service is active too. Nothing shows that it suffers.
 		var moved int
 		kernel.SetCounter("headroom-batch", 2, "llc_occupancy", fmt.Sprint(mib))
 		e.awaitReport(func(s api.NodeMetricStatus) error {
@@ -65,7 +65,7 @@ func TestRDTOnAStandIn(t *testing.T) {
 			batch := s.Classes[api.ClassBatch]
 			reported := batch.L3Occupancy != nil && batch.L3Occupancy.Value() == mib &&
 				batch.MemoryBandwidth != nil && batch.MemoryBandwidth.Value() > 0
-			return unless(got == "L3:0=0007;2=0007MB:0=100;2=10" && reported,
+			return unless(got == "L3:0=0007;2=0007MB:0=100;2=100" && reported,
 				"batch work has %s, and its report %+v", got, batch)
 		})
 

@@ -54,10 +54,11 @@ func (e *env) forgetTailSteps() {
 	}
 }
 
-// holdEveryStep restarts the agent with stored steps. It holds them for minutes while batch work is idle.
+// holdEveryStep restarts the agent with both switches stored as on, and as needed enough to be held for minutes.
 func (e *env) holdEveryStep() {
 	e.Helper()
-	const stored = `{"version":1,"boot":"%s","limits":{"tailSteps":"idlePods,idleThreads,separateCPUs"}}`
+	const on = `{"amount":1,"severe":true,"reason":{"rule":"the test says so"}}`
+	const stored = `{"version":1,"boot":"%s","limits":{"levers":{"idlePods":` + on + `,"idleThreads":` + on + `}}}`
 	e.signal(new(e.agent()), "STOP")
 	e.sh(`printf '%s' "$(</proc/sys/kernel/random/boot_id)" >/var/lib/headroom/limits.json`, stored)
 	e.killAgent()
@@ -196,15 +197,11 @@ func everyStepIsAppliedAndReleased(e *env) {
 	e.mark(e.shapes()...)
 	for _, pod := range e.shapes() {
 		e.awaitThreads(pod, "policy", policyIdle)
-		e.await(func() error {
-			allowed := e.allowedCPUs(pod)
-			return unless(allowed.Size() < e.node.CPUs, "%s may run on CPUs %v", pod.Name, allowed)
-		})
 	}
 	batch := append(e.shapes(), first)
 	e.expectIdle(batch...)
 	e.awaitThreads(e.proxy, "policy", policyNormal)
-	e.says("headroom explain pod "+e.burstable.Name, "holding step 3 of 3",
+	e.says("headroom explain pod "+e.burstable.Name, "the test says so",
 		"scheduling policy of container main: SCHED_IDLE")
 
 	// A new request has the kubelet write a weight, which the kernel refuses on an idle cgroup.

@@ -62,6 +62,8 @@ func TestCtrlCLeavesNothing(t *testing.T) {
 	if cmd.ProcessState.ExitCode() != 130 {
 		t.Errorf("the lab ended with %v", err)
 	}
+	// A lab also removes the cgroups of one that was killed.
+	before = slices.DeleteFunc(before, func(line string) bool { return strings.Contains(line, "/headroom-lab-") })
 	if after := hostState(t); !slices.Equal(after, before) {
 		t.Errorf("the host went from\n%q\nto\n%q", before, after)
 	}

@@ -75,7 +75,7 @@ const (
 	needsCaches
 	needsDisk
 	needsLink
-	needCount
+	needCount = iota
 )
 
 type service struct {
@@ -114,7 +114,7 @@ func newNode(kind Kind, seed uint64, traces []Trace) *node {
 	if kind != TwoTargets {
 		needs = nil
 		for range 1 + n.random.IntN(4) {
-			needs = append(needs, need(n.random.IntN(int(needCount))))
+			needs = append(needs, need(n.random.IntN(needCount)))
 		}
 	}
 	n.Pods = make([]metrics.PodSample, 0, len(needs)+1)

@@ -62,7 +62,8 @@ type burst struct {
 }
 
 func (b *burst) step(n *node, rate, largest float64) float64 {
-	if b.left--; b.left <= 0 && n.random.Float64() < rate {
+	b.left--
+	if b.left <= 0 && n.random.Float64() < rate {
 		*b = burst{left: 1 + n.random.IntN(3), size: n.between(0, largest)}
 	}
 	if b.left <= 0 {
@@ -235,9 +236,11 @@ func (n *node) serve(s *service, c conditions) {
 	late := min(requests, n.poisson(requests*slow))
 	s.window.add(requests, late, stall+c.steal > 0)
 	if target := s.Overrides.LatencyTarget; target != nil {
+		counts := metrics.Histogram{
+			{UpTo: target.Target, Count: requests - late}, {UpTo: metrics.NoBound, Count: requests},
+		}
 		n.Latencies[s.Owner.UID] = metrics.Latency{
-			Target: target, From: n.Time.Add(-time.Second), Span: time.Second,
-			Histogram: metrics.Histogram{{UpTo: target.Target, Count: requests - late}, {UpTo: metrics.NoBound, Count: requests}},
+			Target: target, From: n.Time.Add(-time.Second), Span: time.Second, Histogram: counts,
 		}
 	}
 }
