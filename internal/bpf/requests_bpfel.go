@@ -31,7 +31,7 @@ type requestsConnection struct {
 	Opening             uint8
 	MayBeTls            bool
 	IsTls               bool
-	Pings               uint8
+	HadPingSize         bool
 	Doubt               uint8
 	Unclear             uint8
 	DoubtedThisExchange bool

@@ -4,6 +4,7 @@ import (
 	"bufio"
 	"context"
 	"crypto/tls"
+	"errors"
 	"fmt"
 	"io"
 	"net"
@@ -12,6 +13,7 @@ import (
 	"net/netip"
 	"os"
 	"os/exec"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
@@ -145,7 +147,7 @@ func TestKernelTimesRequests(t *testing.T) {
 		"behind a stall": requestsBehindAStall, "deferred accept": requestsWithDeferredAccept,
 		"probes": probesAreLeftOut, "TLS": requestsOverTLS, "a ninth port": theTargetsPortIsTimed,
 		"pipelining": pipeliningIsUnclear, "a stream": aStreamIsUnclear, "gRPC": grpcIsUnclear,
-		"others' programs": othersProgramsStay,
+		"gRPC's sizes": onlyPingsAreUnclear, "others' programs": othersProgramsStay,
 	} {
 		t.Run(name, func(t *testing.T) {
 			p := pod{lab{t, l.Layout}, r, path}
@@ -338,6 +340,35 @@ func grpcIsUnclear(p pod) {
 		p.must(conn.Close())
 		p.expectUnclear(listener)
 	}
+}
+
+// Each list has the sizes of writes, the client's first.
+func onlyPingsAreUnclear(p pod) {
+	replay := func(sizes ...int) net.Listener {
+		listener := p.listen("127.0.0.1:0")
+		from := net.Conn(p.dial(listener))
+		to, err := listener.Accept()
+		p.must(err)
+		for _, size := range sizes {
+			p.send(from, strings.Repeat("x", size))
+			_, err := io.ReadFull(to, make([]byte, size))
+			p.must(err)
+			from, to = to, from
+		}
+		p.must(errors.Join(from.Close(), to.Close()))
+		return listener
+	}
+	restart := func() {
+		p.Forget(p.path)
+		p.must(p.Follow(p.path, 0))
+	}
+	// On a busy node, gRPC puts its pings in the same writes as its other frames.
+	p.expectUnclear(replay(slices.Repeat([]int{60, 47, 17, 38}, 20)...))
+	restart()
+	p.expect(replay(slices.Repeat([]int{17, 47}, 20)...), 20, 0)
+	restart()
+	chance := slices.Concat(slices.Repeat([]int{40, 5}, 20), []int{30, 17, 40, 30, 17, 5})
+	p.expect(replay(slices.Repeat(chance, 3)...), 69, 0)
 }
 
 func othersProgramsStay(p pod) {

@@ -98,8 +98,8 @@ struct connection {
 	// opening counts down the client's first two writes, if the connection was seen to begin.
 	u8 opening;
 	bool may_be_tls, is_tls;
-	// pings has a bit for each direction in which an HTTP/2 ping was answered.
-	u8 pings;
+	// had_ping_size describes the client's last write.
+	bool had_ping_size;
 	u8 doubt, unclear;
 	bool doubted_this_exchange;
 };
@@ -236,16 +236,17 @@ INLINE bool is_sealed(u32 length, u32 plain)
 }
 
 // gRPC answers each message with a window update and a ping, so its packets alternate as if those were requests.
-// A ping and its answer are 17 bytes. The window update adds 13.
-INLINE void look_for_pings(struct connection *c, u32 length, bool inbound)
+// A ping and its answer are 17 bytes. The window update adds 13, and the server's own answer to a ping may add 17.
+// A client whose writes all have that size is answering nothing.
+INLINE void look_for_ping_answer(struct connection *c, u32 length)
 {
-	bool is_answer = length == 17 || is_sealed(length, 17);
-	if (is_answer && c->last_length == length + 13 && c->last_was_inbound != inbound)
-		c->pings |= inbound ? 1 : 2;
-	if (c->pings == 3) {
-		c->unclear = MULTIPLEXED;
-		c->doubt = MOST_DOUBT;
+	bool has_ping_size = length == 17 || is_sealed(length, 17);
+	bool follows_ping = !c->last_was_inbound && (c->last_length == length + 13 || c->last_length == length + 30);
+	if (has_ping_size && follows_ping && !c->had_ping_size) {
+		c->doubted_this_exchange = false;
+		add_doubt(c, MULTIPLEXED);
 	}
+	c->had_ping_size = has_ping_size;
 }
 
 INLINE bool is_tls_goodbye(struct connection *c, u32 length) { return c->is_tls && is_sealed(length, 2); }
@@ -401,7 +402,7 @@ int on_inbound(struct __sk_buff *skb)
 	c->next_inbound = s.sequence + s.length;
 
 	u32 now = TICKS(monotonic_ns());
-	look_for_pings(c, s.length, true);
+	look_for_ping_answer(c, s.length);
 	take_request(c, &pod->ports[c->port & (PORTS - 1)], &s, tcp, now);
 	remember(c, skb, &s, tcp ? tcp->mss_cache : ~0u, true, now);
 	return PASS;
@@ -422,7 +423,6 @@ int on_outbound(struct __sk_buff *skb)
 	if (tcp && s.length && !c->is_ignored && !is_after(tcp->snd_nxt, s.sequence)) {
 		struct port *port = &pod->ports[c->port & (PORTS - 1)];
 		u32 now = TICKS(monotonic_ns());
-		look_for_pings(c, s.length, false);
 		if (c->pending)
 			take_reply(c, port, tcp->copied_seq, now);
 		else
