@@ -176,7 +176,8 @@ func (p *Policy) describe(in *policy.Input, levers []steer.Lever) string {
 	}
 	if len(levers) == 0 {
 		text += "; the kernel or the settings rule out cpu.idle and SCHED_IDLE"
-	} else if idleMisleadsKubelet(in.Snapshot) {
+	}
+	if idleMisleadsKubelet(in.Snapshot) {
 		text += "; cpu.idle is not used, since this kubelet could misread it"
 	}
 	return text
