@@ -37,12 +37,13 @@ func (b *bench) apiLoad(ctx context.Context) (results []result, err error) {
 	if err := inTurn(
 		func() error { return b.install(ctx) },
 		func() error { return b.startAgent(ctx, everything) },
-		func() error { return b.addReplicas(ctx, reportedPods-1) },
+		// The agent and the controller are the other two.
+		func() error { return b.addReplicas(ctx, reportedPods-2) },
 		func() error {
 			return cluster.Await(ctx, func() (err error) {
 				metric, err = b.node.Report(ctx)
 				if err == nil && (len(metric.Status.Pods) != reportedPods || metric.Status.Lending == nil) {
-					err = errors.New("the report is not whole")
+					err = fmt.Errorf("the report has %d pods, or no offer", len(metric.Status.Pods))
 				} else if err == nil && len(metric.ManagedFields) > 0 {
 					err = errors.New("the report has managed fields, which the simulated ones lack")
 				}
