@@ -14,8 +14,8 @@ const (
 	BorrowKey = Group + "/borrow"
 	// BorrowAllowed is a Namespace's value of BorrowKey under which only the pods that opt in borrow.
 	BorrowAllowed = "allowed"
-	// BorrowWaitKey is an annotation of a Namespace, a Job or its pods: how long a Job's pod may be Pending before
-	// the Job uses ordinary capacity.
+	// BorrowWaitKey is an annotation of a Namespace, a Job or a pod: how long a borrower may be Pending before
+	// it falls back to ordinary capacity.
 	BorrowWaitKey = Group + "/borrow-wait"
 	// OriginalRequestsKey is an annotation that Headroom sets on a pod whose requests it has moved to lent resources.
 	OriginalRequestsKey = Group + "/original-requests"

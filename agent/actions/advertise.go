@@ -57,6 +57,7 @@ type Advertiser struct {
 	mu       sync.Mutex
 	endings  endings
 	arrivals arrivals
+	promises promises
 	// patchedNode is the answer to the last patch. The watch may show an older Node for a moment.
 	patchedNode   *corev1.Node
 	patchedAmount workload.Amount
@@ -199,7 +200,8 @@ func (a *Advertiser) withUnseen(ctx context.Context, pods []*workload.Pod) ([]*w
 }
 
 // amount returns what to advertise now. It is never less than the pods that stay request: a restarting kubelet
-// runs admission on its pods again, and would reject them. inForce reports that no pod holds it above the offer.
+// runs admission on its pods again, and would reject them. The same goes for the borrowers that placeholders hold
+// room for. inForce reports that no pod holds it above the offer.
 func (a *Advertiser) amount(
 	ctx context.Context, node *corev1.Node, offer *plan.Offer, pods []*workload.Pod, atOnce bool,
 ) (amount workload.Amount, inForce bool) {
@@ -219,7 +221,7 @@ func (a *Advertiser) amount(
 	if !atOnce {
 		delay = patienceFor(offer.Withdrawn)
 	}
-	borrowed := requested(borrowers)
+	borrowed := requested(borrowers).Plus(a.promises.open(pods))
 	heldUp := offered.Max(borrowed) != offered
 	amount = offered
 	if heldUp || atOnce {

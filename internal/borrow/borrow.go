@@ -4,14 +4,11 @@
 package borrow
 
 import (
-	"time"
-
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	resourcehelper "k8s.io/component-helpers/resource"
 
 	"github.com/headroom-dev/headroom/api"
-	"github.com/headroom-dev/headroom/internal/marks"
 	"github.com/headroom-dev/headroom/internal/workload"
 )
 
@@ -23,8 +20,13 @@ const (
 	// PriorityClass is the borrowers' default. It is also the policy's parameter, which is the only way to tell an
 	// admission policy anything at run time. So the annotations below are set on it.
 	PriorityClass = "headroom-borrower"
-	// FallbackPrefix and a Job's UID make a key that keeps that Job's new pods on ordinary capacity.
+	// FallbackPrefix and a Job's UID make a key that keeps that Job's new pods on ordinary capacity. Its value is when
+	// the controller is to remove it.
 	FallbackPrefix = "fallback.headroom.dev/"
+	// JobFellBack is the reason that the policy gives those pods.
+	JobFellBack = "its Job waited longer than headroom.dev/borrow-wait"
+	// AliveKey has the time after which the controller counts as down. New pods that no Job owns then do not borrow.
+	AliveKey = "controller.headroom.dev/alive-until"
 	// StoppedKey keeps every new pod on ordinary capacity.
 	StoppedKey = "cleanup.headroom.dev/borrowing-stopped"
 	// NoLendersKey does too. The controller sets it while the configuration lets no node lend.
@@ -52,14 +54,3 @@ func Converted(pod metav1.Object) bool {
 
 // IsBorrower reports whether a pod requests lent resources, or was converted with no request to move.
 func IsBorrower(pod *corev1.Pod) bool { return Converted(pod) || Amount(pod) != workload.Amount{} }
-
-// UnschedulableSince returns when a scheduler first refused a pod that still has no node.
-func UnschedulableSince(pod *corev1.Pod) (since time.Time, waits bool) {
-	for _, c := range pod.Status.Conditions {
-		refused := c.Reason == corev1.PodReasonUnschedulable || c.Reason == marks.ReasonWaiting
-		if c.Type == corev1.PodScheduled && refused {
-			return c.LastTransitionTime.Time, pod.Spec.NodeName == ""
-		}
-	}
-	return since, false
-}

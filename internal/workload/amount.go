@@ -4,6 +4,7 @@ import (
 	"cmp"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
 
 	"github.com/headroom-dev/headroom/api"
 )
@@ -41,6 +42,22 @@ func Lent(list corev1.ResourceList) Amount {
 	return Amount{
 		CPU:    api.Millicores(list.Name(api.BatchCPU, "").Value()),
 		Memory: api.Bytes(list.Name(api.BatchMemory, "").Value()),
+	}
+}
+
+// Native lists it as ordinary resources.
+func (a Amount) Native() corev1.ResourceList {
+	return corev1.ResourceList{
+		corev1.ResourceCPU:    *resource.NewMilliQuantity(int64(a.CPU), resource.DecimalSI),
+		corev1.ResourceMemory: *resource.NewQuantity(int64(a.Memory), resource.BinarySI),
+	}
+}
+
+// Lent lists it as the lent resources.
+func (a Amount) Lent() corev1.ResourceList {
+	return corev1.ResourceList{
+		api.BatchCPU:    *resource.NewQuantity(int64(a.CPU), resource.DecimalSI),
+		api.BatchMemory: *resource.NewQuantity(int64(a.Memory), resource.BinarySI),
 	}
 }
 

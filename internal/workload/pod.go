@@ -31,6 +31,7 @@ type Pod struct {
 	Overhead                   Amount
 	// Borrowed is the pod's request of the resources that the node lends.
 	Borrowed Amount
+	Held     Held
 	// HasCPULimit is whether the pod or any container has a CPU limit, or is being resized to one.
 	HasCPULimit bool
 	// Resizing is set while the kubelet changes a CPU limit, and NextLimit is the pod's afterwards.

@@ -28,6 +28,7 @@ func FromPod(p *corev1.Pod) Pod {
 		Grace:    time.Duration(graceSeconds) * time.Second,
 		EndsBy:   ptr.Deref(p.DeletionTimestamp, metav1.Time{}).Time,
 		Ending:   readEnding(p),
+		Held:     readHeld(p),
 	}
 	_, pod.Static = p.Annotations[corev1.MirrorPodAnnotationKey]
 	if owner := metav1.GetControllerOfNoCopy(p); owner != nil {

@@ -20,6 +20,7 @@ func (p *Policy) relieve(s *metrics.Snapshot, settings api.Settings, short short
 	for i := range s.Pods {
 		pod := &s.Pods[i]
 		c := short.asCandidate(pod)
+		c.hasRoom = slices.ContainsFunc(s.Pods, func(p metrics.PodSample) bool { return p.Held.For == pod.Owner.UID })
 		switch {
 		case p.isEnding(pod, s.Time, short):
 			// A victim's replacement is not evicted, and neither is another pod in its place.

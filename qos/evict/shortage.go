@@ -46,7 +46,7 @@ func (p *Policy) memoryShortage(in *policy.Input) shortage {
 				return candidate{}
 			}
 			own := pod.MemoryStat.Unreclaimable()
-			return candidate{pod, float64(own), float64(own - pod.AnyMemoryRequest())}
+			return candidate{pod: pod, frees: float64(own), excess: float64(own - pod.AnyMemoryRequest())}
 		},
 		format:       func(n float64) string { return api.Bytes(n).Mi() },
 		mayGo:        func(*metrics.PodSample) bool { return true },
@@ -95,7 +95,7 @@ func (p *Policy) cpuShortage(in *policy.Input) shortage {
 			}
 			// If any of several pods would be enough, the smallest loses the least work.
 			request := float64(max(pod.Request, pod.Borrowed.CPU))
-			return candidate{pod, request, -request}
+			return candidate{pod: pod, frees: request, excess: -request}
 		},
 		format: func(n float64) string { return api.Millicores(n).String() + " of requests" },
 		// The point is to run the work on another node. Nothing would replace a pod with no controller,

@@ -14,12 +14,18 @@ type candidate struct {
 	frees float64
 	// excess is its use beyond its request.
 	excess float64
+	// hasRoom is set if a placeholder holds ordinary room for it.
+	hasRoom bool
 }
 
-// rank is the pod's priority. A pod that is already terminating has less to lose than any other.
+// rank is the pod's priority. A pod that is already terminating has less to lose than any other, and one whose team
+// pays for its room comes after all that only borrow.
 func (c candidate) rank() int64 {
 	if !c.pod.EndsBy.IsZero() {
 		return math.MinInt64
+	}
+	if c.hasRoom {
+		return int64(c.pod.Priority) + math.MaxUint32
 	}
 	return int64(c.pod.Priority)
 }

@@ -17,7 +17,7 @@ func TestVictimsSufficeAndNoneIsSpare(t *testing.T) {
 		for range 1 + random.IntN(10) {
 			p := metrics.PodSample{Pod: new(workload.Pod)}
 			p.Priority = random.Int32N(3)
-			c := candidate{&p, float64(1 + random.IntN(1000)), random.Float64()}
+			c := candidate{pod: &p, frees: float64(1 + random.IntN(1000)), excess: random.Float64()}
 			candidates = append(candidates, c)
 			total += c.frees
 		}
@@ -38,5 +38,14 @@ func TestVictimsSufficeAndNoneIsSpare(t *testing.T) {
 		if freed < need || below >= need || slices.ContainsFunc(victims, isNeedless) {
 			t.Errorf("seed %d: for %v it chose %+v", seed, need, victims)
 		}
+	}
+}
+
+func TestAPodOnHeldRoomGoesLast(t *testing.T) {
+	held := metrics.PodSample{Pod: &workload.Pod{Priority: -100}}
+	other := metrics.PodSample{Pod: &workload.Pod{Priority: 1000}}
+	victims := chooseVictims([]candidate{{pod: &held, frees: 9, hasRoom: true}, {pod: &other, frees: 1}}, 1)
+	if len(victims) != 1 || victims[0].pod != &other {
+		t.Errorf("it chose %+v", victims)
 	}
 }

@@ -91,7 +91,8 @@ func (d demand) expected(in *policy.Input, rule api.LendingRule) (predicted, unu
 	now := d.system
 	for i := range s.Pods {
 		pod := &s.Pods[i]
-		if pod.Batch() {
+		// A placeholder's requests are for its borrower to use.
+		if pod.Batch() || pod.Held.For != "" {
 			continue
 		}
 		use := d.pods[pod.Owner.UID]
