@@ -54,6 +54,16 @@ func TestLentResourcesBecomeLimits(t *testing.T) {
 	s.expect(p.Running[2].Cgroup, plan.MemoryMax(200*mi))
 }
 
+func TestTheKubeletDoesNotThrottleAConvertedContainerBelowItsLimit(t *testing.T) {
+	s := newScene(t)
+	converted := workload.ContainerSpec{Name: "app", Borrowed: workload.Amount{Memory: 200 * mi}, MemoryLimit: 200 * mi}
+	p := s.add("job", api.ClassBatch, corev1.PodQOSBurstable, converted)
+	p.Borrowed = converted.Borrowed
+	p.Memory.OK = true
+	s.run(1)
+	s.expect(p.Running[0].Cgroup, plan.MemoryHigh(plan.Unlimited))
+}
+
 func TestAMemoryLimitBelowUseIsRefusedOnce(t *testing.T) {
 	s := newScene(t)
 	p := s.add("job", api.ClassBatch, corev1.PodQOSBestEffort, borrowing("app", workload.Regular, 500, 200))

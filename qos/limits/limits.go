@@ -90,6 +90,10 @@ func (l podLimits) settings(layout cgroup.Layout, pod *metrics.PodSample) (setti
 		if own.Memory > 0 {
 			set(r.Cgroup, r.Name, plan.MemoryMax(own.Memory), rule)
 		}
+		if layout.Version == cgroup.V2 && pod.Memory.OK && r.Borrowed.Memory > r.MemoryRequest && r.MemoryLimit > 0 {
+			const why = "the kubelet's memoryThrottlingFactor counts from a request that was moved to lent memory"
+			set(r.Cgroup, r.Name, plan.MemoryHigh(plan.Unlimited), why)
+		}
 		// This divides the pod's CPU among its containers. The pod's own weight stays the lowest.
 		if r.Borrowed.CPU > 0 && r.Request == 0 {
 			why := "the container requests " + r.Borrowed.CPU.String() + " of lent CPU"

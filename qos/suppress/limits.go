@@ -139,6 +139,8 @@ func (l limits) describe(s *metrics.Snapshot, config api.CPUSuppressSettings, po
 	switch {
 	case pods == 0:
 		parts = []string{"there are no batch pods"}
+	case len(parts) == 2 && l.quotaCause == l.cpusCause:
+		parts = []string{parts[0], fmt.Sprintf("it is also confined to %d CPUs", l.cpus.Size())}
 	case len(parts) == 0:
 		parts = []string{"batch work needs no limit"}
 	}
