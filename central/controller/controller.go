@@ -18,6 +18,7 @@ import (
 	"github.com/headroom-dev/headroom/central/controller/fallback"
 	"github.com/headroom-dev/headroom/central/controller/gangstatus"
 	"github.com/headroom-dev/headroom/central/controller/lenders"
+	"github.com/headroom-dev/headroom/central/controller/lentquota"
 	"github.com/headroom-dev/headroom/central/controller/nodelabels"
 	"github.com/headroom-dev/headroom/central/controller/poolcosts"
 	"github.com/headroom-dev/headroom/central/controller/quotastatus"
@@ -30,13 +31,14 @@ type entry struct {
 	setUp func(context.Context, work.Cluster) (work.Controller, error)
 }
 
-// all lists the controllers. But for the first two, each is named after the scheduler's plugin that it serves.
+// all lists the controllers. But for the first three, each is named after the scheduler's plugin that it serves.
 func all(registry prometheus.Registerer) []entry {
 	return []entry{
 		{"fallback", func(ctx context.Context, c work.Cluster) (work.Controller, error) {
 			return fallback.New(ctx, c, registry)
 		}},
 		{"lenders", lenders.New},
+		{"kueue", lentquota.New},
 		{"gang", gangstatus.New},
 		{"quota", quotastatus.New},
 		{"pools", poolcosts.New},

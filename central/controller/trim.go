@@ -8,6 +8,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/headroom-dev/headroom/central/jobs"
+	"github.com/headroom-dev/headroom/internal/workload"
 )
 
 // trim drops what is large and unused, since every pod, Job and node of the cluster may be kept in memory.
@@ -20,7 +21,11 @@ func trim(object any) (any, error) {
 	case *batchv1.Job:
 		object.Spec.Template.Spec = corev1.PodSpec{}
 	case *corev1.Node:
-		object.Status = corev1.NodeStatus{}
+		isOther := func(c corev1.NodeCondition) bool { return c.Type != corev1.NodeReady }
+		object.Status = corev1.NodeStatus{
+			Allocatable: workload.Lent(object.Status.Allocatable).Lent(),
+			Conditions:  slices.Clone(slices.DeleteFunc(object.Status.Conditions, isOther)),
+		}
 	case *corev1.Pod:
 		trimPod(object)
 	}

@@ -69,8 +69,10 @@ borrow:
     enabled: true
     # Those that a borrower may name, besides headroom-borrower.
     priorityClasses: []
+  # Keeps Kueue's lent quota at the nodes' offers, and lets its plain pods borrow. Set Kueue up first: see docs/jobs/kueue.md.
+  kueue: false
 
-# Keeps new pods on ordinary capacity while no node may lend, and moves a Job there after headroom.dev/borrow-wait.
+# Keeps new pods on ordinary capacity while no node may lend, and finds a borrower room there after headroom.dev/borrow-wait.
 # It runs from the agent's image.
 # The scheduler's plugins gang, quota, pools and labels install it for their own needs, even if this is off.
 controller:

@@ -75,9 +75,6 @@ func (w workload) warnings() (warnings []string) {
 	if w.job == nil {
 		return nil
 	}
-	if _, waits, _ := api.BorrowWait(w.pod, w.job, w.namespaceOrEmpty()); waits {
-		warnings = append(warnings, api.BorrowWaitKey+" cannot undo a conversion that is in the manifest")
-	}
 	if borrow.CountsEvictionAsSuccess(&w.job.Spec) {
 		warnings = append(warnings, countsEviction)
 	}

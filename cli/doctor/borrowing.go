@@ -53,7 +53,7 @@ func borrowingChecks(ctx context.Context, c *remote.Cluster, nodes []remote.Node
 	}
 	return slices.Concat(
 		b.labels(), b.policy(ctx), b.limitRanges(ctx), b.podAutoscalers(ctx), b.fallback(ctx),
-		b.pending(), b.nodeAutoscalers(ctx), b.upgrade(ctx),
+		b.pending(), b.kueue(ctx), b.nodeAutoscalers(ctx), b.upgrade(ctx),
 	)
 }
 
@@ -177,7 +177,18 @@ func (b borrowing) borrowingWorkloads(ctx context.Context) (sets.Set[string], er
 	return workloads, err
 }
 
+// fallback only warns of a controller that no annotation counts on, since the chart can leave it out.
 func (b borrowing) fallback(ctx context.Context) []Check {
+	if len(b.labelled) == 0 || b.cluster.RunsController(ctx, "fallback") {
+		return nil
+	}
+	check := Check{
+		Name:   "Controller",
+		Result: Limited,
+		Needs:  "a running " + borrow.ControllerName,
+		Found:  "a pod that finds no lent capacity waits for ever in",
+		Fix:    "set the chart's controller.enabled",
+	}
 	var names []string
 	for i := range b.namespaces {
 		if _, found, _ := api.BorrowWait(&b.namespaces[i]); found {
@@ -189,16 +200,12 @@ func (b borrowing) fallback(ctx context.Context) []Check {
 			names = append(names, b.waiting[i].Namespace+"/"+b.waiting[i].Name)
 		}
 	}
-	if len(names) == 0 || b.cluster.RunsFallback(ctx) {
-		return nil
+	if len(names) == 0 {
+		return ifAny(b.labelled, check)
 	}
-	return ifAny(names, Check{
-		Name:   "Controller",
-		Result: Failed,
-		Needs:  "a running " + borrow.ControllerName,
-		Found:  api.BorrowWaitKey + " has no effect on",
-		Fix:    "set the chart's controller.enabled",
-	})
+	check.Result = Failed
+	check.Found = api.BorrowWaitKey + " has no effect on"
+	return ifAny(names, check)
 }
 
 func (b borrowing) pending() []Check {

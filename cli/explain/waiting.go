@@ -55,10 +55,15 @@ func findWhyWaiting(ctx context.Context, c *remote.Cluster, pod *corev1.Pod) ([]
 		return []string{"the scheduling gate " + pod.Spec.SchedulingGates[0].Name + " holds it back"}, nil
 	}
 	nodes, err := c.Nodes(ctx, "")
+	causes := whyWaiting(pod, nodes)
 	if apierrors.IsForbidden(err) {
-		return append(shownByPod(pod), "comparing it with the nodes' offers takes the ClusterRole headroom-view"), nil
+		causes = append(shownByPod(pod), "comparing it with the nodes' offers takes the ClusterRole headroom-view")
+		err = nil
 	}
-	return whyWaiting(pod, nodes), err
+	if when := whenItFallsBack(ctx, c, pod); when != "" {
+		causes = append(causes, when)
+	}
+	return causes, err
 }
 
 func whyWaiting(pod *corev1.Pod, nodes []remote.Node) (causes []string) {

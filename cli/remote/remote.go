@@ -18,6 +18,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
 
@@ -107,14 +108,14 @@ func (c *Cluster) IsRunning(ctx context.Context, name string) bool {
 	return err == nil && deployment.Status.ReadyReplicas > 0
 }
 
-// RunsFallback reports whether the controller runs, and not only for the scheduler's plugins.
-func (c *Cluster) RunsFallback(ctx context.Context) bool {
+// RunsController reports whether headroom-controller is ready, with one of its controllers on.
+func (c *Cluster) RunsController(ctx context.Context, name string) bool {
 	deployment, err := c.AppsV1().Deployments(c.Home(ctx)).Get(ctx, borrow.ControllerName, metav1.GetOptions{})
 	if err != nil || deployment.Status.ReadyReplicas == 0 {
 		return false
 	}
 	leavesItOut := func(arg string) bool {
-		return strings.HasPrefix(arg, "--controllers=") && !strings.Contains(arg, "fallback")
+		return strings.HasPrefix(arg, "--controllers=") && !strings.Contains(arg, name)
 	}
 	return !slices.ContainsFunc(deployment.Spec.Template.Spec.Containers[0].Args, leavesItOut)
 }
@@ -166,21 +167,30 @@ func (c *Cluster) Topologies(ctx context.Context) ([]api.NodeTopology, error) {
 	return listReports[api.NodeTopology](ctx, c, "nodetopologies", "")
 }
 
-// listReports lists one of Headroom's custom resources page by page, for one node or, if node is empty, for all.
+// listReports lists one of Headroom's custom resources, for one node or, if node is empty, for all.
 func listReports[T api.NodeMetric | api.NodeTopology](
 	ctx context.Context, c *Cluster, resource, node string,
-) (all []T, err error) {
+) ([]T, error) {
+	reports := schema.GroupVersionResource{Group: api.Group, Version: api.Version, Resource: resource}
+	all, err := List[T](ctx, c, reports, node)
+	if apierrors.IsNotFound(err) {
+		return nil, ErrNotInstalled
+	}
+	return all, err
+}
+
+// List reads a custom resource page by page: the object with a name or, if that is empty, all.
+func List[T any](ctx context.Context, c *Cluster, r schema.GroupVersionResource, name string) (all []T, err error) {
+	resource := r.Resource
 	for next := ""; ; {
-		request := c.CoreV1().RESTClient().Get().AbsPath("/apis", api.Group, api.Version, resource).
+		request := c.CoreV1().RESTClient().Get().AbsPath("/apis", r.Group, r.Version, resource).
 			SetHeader("Accept", "application/json").Param("limit", "500").Param("continue", next)
-		if node != "" {
-			request = request.Param("fieldSelector", "metadata.name="+node)
+		if name != "" {
+			request = request.Param("fieldSelector", "metadata.name="+name)
 		}
 		result := request.Do(ctx)
 		data, _ := result.Raw()
-		if err := result.Error(); apierrors.IsNotFound(err) {
-			return nil, ErrNotInstalled
-		} else if err != nil {
+		if err := result.Error(); err != nil {
 			return nil, fmt.Errorf("listing %s: %w", resource, err)
 		}
 		var page struct {

@@ -19,6 +19,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 	"github.com/spf13/cobra"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/util/rand"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/tools/clientcmd"
@@ -44,18 +45,31 @@ func main() {
 	cmd.Flags().StringSliceVar(&cluster.SchedulerNames, "scheduler-names", []string{"headroom-scheduler"},
 		"the names that headroom-scheduler answers to")
 	names := cmd.Flags().StringSlice("controllers", []string{"fallback", "lenders"},
-		"any of fallback, lenders, gang, quota, pools and labels")
+		"any of fallback, lenders, kueue, gang, quota, pools and labels")
+	cmd.Flags().StringVar(&cluster.PlaceholderImage, "placeholder-image", "", "an image that has this program")
+	agentNodes := cmd.Flags().String("agent-nodes", "", "the agents' node selector, as KEY=VALUE,...")
 	listen := cmd.Flags().String("listen", "", "address for /metrics; empty serves none")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		if err := controller.Check(*names); err != nil {
 			return fmt.Errorf("--controllers: %w", err)
 		}
+		selector, err := labels.ConvertSelectorToLabelsMap(*agentNodes)
+		if err != nil {
+			return fmt.Errorf("--agent-nodes: %w", err)
+		}
+		cluster.AgentNodes = selector
 		registry := prometheus.NewRegistry()
 		if err := serveMetrics(cmd.Context(), *listen, registry); err != nil {
 			return err
 		}
 		return run(cmd.Context(), *kubeconfig, cluster, *names, registry)
 	}
+	cmd.AddCommand(&cobra.Command{
+		Use:   "placeholder",
+		Short: "Does nothing until it is stopped, in a pod that holds room for a borrower",
+		Args:  cobra.NoArgs,
+		Run:   func(cmd *cobra.Command, _ []string) { <-cmd.Context().Done() },
+	})
 
 	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGINT, syscall.SIGTERM)
 	err := cmd.ExecuteContext(ctx)

@@ -99,7 +99,7 @@ func printAnnotations(values []api.ConfigValue) {
 	printAnnotation(api.LatencyTargetKey, "operate/targets", `"{metric, port, target, percentile, labels, path, unit}"`)
 	const borrowing = "jobs/borrowing"
 	printAnnotation(api.BorrowKey, borrowing, `Only as a label: "true", "false", or on a Namespace "allowed"`)
-	printAnnotation(api.BorrowWaitKey, borrowing, `A duration, or "never"`)
+	printAnnotation(api.BorrowWaitKey, "jobs/fallback", `A duration, or "never"`)
 	printAnnotation(api.OriginalRequestsKey, borrowing, "Set by Headroom")
 	printAnnotation(api.NotBorrowingKey, borrowing, "Set by Headroom")
 	printMarkdown("\nBraces hold the keys of a YAML or JSON object. " +

@@ -113,7 +113,7 @@ func (f *tracedFleet) manifest(name string, borrows bool) *corev1.Pod {
 	}
 	pod.OwnerReferences = []metav1.OwnerReference{owner}
 	if borrows {
-		pod.Spec.Containers[0].Resources = corev1.ResourceRequirements{Limits: fleet.LentList(request)}
+		pod.Spec.Containers[0].Resources = corev1.ResourceRequirements{Limits: request.Lent()}
 		pod.Spec.PriorityClassName = borrow.PriorityClass
 	}
 	return pod

@@ -54,7 +54,8 @@ func (e *env) startDeployment(name string) {
 	kubeconfig := e.plane.kubeconfig(name, e.token(pod.ServiceAccountName))
 	program := filepath.Join(os.Getenv("HEADROOM_TEST_PROGRAMS"), container.Command[0])
 	if name == borrow.ControllerName {
-		e.plane.start(name, program, append(container.Args, "--kubeconfig="+kubeconfig, "--listen=")...)
+		container.Args = append(container.Args, "--kubeconfig="+kubeconfig, "--listen=", "--agent-nodes=")
+		e.plane.start(name, program, container.Args...)
 		return
 	}
 	configMap := "/api/v1" + namespace + "/configmaps/" + pod.Volumes[0].ConfigMap.Name

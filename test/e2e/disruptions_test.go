@@ -100,7 +100,7 @@ func (e *env) disruptedJobs(f *fleet.Fleet, random *rand.Rand) (manifests []stri
 		kind, exit := kinds[i/2], []int{0, 143}[i%2]
 		manifest := fmt.Sprintf(`{apiVersion: batch/v1, kind: Job, metadata: {name: %s-exit%d-SERIAL}, spec: {
 			completions: 77, parallelism: 2, %s template: {metadata: {annotations: {%s: "%[2]d"}}, spec: {%[5]s}}}}`,
-			kind.name, exit, kind.fields, exitOnSignalKey, onFleet(f, kind.restartPolicy))
+			kind.name, exit, kind.fields, exitOnSignalKey, onFleet(f, kind.restartPolicy, 1))
 		if kind.name == "converted" {
 			manifest, _ = e.convert(manifest, "")
 		}

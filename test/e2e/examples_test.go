@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"testing"
 
@@ -28,9 +29,10 @@ func TestEveryExampleApplies(t *testing.T) {
 			"pinned.yaml":          "cache pinned",
 			"koordinator.yaml":     "migrated latency",
 		}
+		elsewhere := []string{"values.yaml", "default-scheduler.yaml", "jobs", "kueue"}
 		var files []string
 		for name := range strings.FieldsSeq(e.sh("ls %s", folder)) {
-			if classes[name] == "" && name != "values.yaml" && name != "default-scheduler.yaml" && name != "jobs" {
+			if classes[name] == "" && !slices.Contains(elsewhere, name) {
 				e.Errorf("nothing is expected of %s", name)
 			}
 			if classes[name] != "" {

@@ -96,7 +96,7 @@ func whatABorrowersEndMeans(e *env) {
 	} {
 		cases = append(cases, testCase{c.name, func(e *env) {
 			f := e.lendingFleet()
-			spec := strings.Replace(onFleet(f, "Never"), c.edit[0], c.edit[1], 1)
+			spec := strings.Replace(onFleet(f, "Never", 1), c.edit[0], c.edit[1], 1)
 			manifest := jobManifest("job", c.metadata, "backoffLimit: 0, "+c.jobFields, spec)
 			if c.convert {
 				manifest, _ = e.convert(manifest, "")

@@ -14,7 +14,6 @@ import (
 	resourcehelper "k8s.io/component-helpers/resource"
 
 	"github.com/headroom-dev/headroom/api"
-	"github.com/headroom-dev/headroom/internal/borrow"
 	"github.com/headroom-dev/headroom/internal/workload"
 	"github.com/headroom-dev/headroom/test/cluster"
 )
@@ -42,7 +41,7 @@ func TestUnmodifiedWorkloadsBorrow(t *testing.T) {
 		if long() {
 			e.run("Spark", sparkSurvivesAnEviction)
 		}
-		e.run("a Job falls back", func(e *env) { aJobCompletesOnOrdinaryCapacity(e, filler) })
+		e.run("a Job and a bare pod fall back", func(e *env) { bothKindsFallBack(e, filler) })
 	})
 }
 
@@ -272,25 +271,4 @@ func jobsSurviveAFallingOffer(e *env) {
 		return errors.New("the Job has no second pod")
 	})
 	e.awaitComplete("late", "job")
-}
-
-func aJobCompletesOnOrdinaryCapacity(e *env, filler *cluster.Pod) {
-	// The Job is as large as the room that the filler takes, which is far above this offer.
-	e.configure("lending: {cpu: {rule: request, thresholdPercent: 1}}")
-	e.awaitLent(func(l corev1.ResourceList) bool { return workload.Lent(l).CPU == 0 })
-	size := fmt.Sprintf("resources: {limits: {cpu: %v}}", filler.Spec.Containers[0].Resources.Requests.Cpu())
-	e.team("patient", borrowLabel, defaultsRange,
-		strings.NewReplacer("cpu: 4", "cpu: 999", "cpu: 8", "cpu: 999").Replace(teamQuota),
-		jobManifest("job", "", "backoffLimit: 0,", podFields("Never", "-job=1s", size)))
-	e.Cleanup(func() { e.kubectl("delete", "namespace", "patient", "--wait=false") })
-	e.says("headroom explain job patient/job", "the largest offer is 0m of CPU", "count at their full requests")
-	e.kubectl("annotate", "job", "job", "--namespace=patient", api.BorrowWaitKey+"=5s")
-	e.says("headroom explain job patient/job", "found no lent capacity in 5s", "waits for ordinary capacity")
-
-	// It is now what an autoscaler buys a node for.
-	waiting := e.awaitOnlyPod("patient", corev1.PodPending)
-	e.must(unless(*waiting.Spec.Priority == 0 && !borrow.Converted(waiting), "its pod is %s", summarise(waiting)))
-	e.awaitEvent(waiting.Name, "FailedScheduling", "Insufficient cpu")
-	e.must(filler.Delete(e.ctx))
-	e.awaitComplete("patient", "job")
 }

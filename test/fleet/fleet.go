@@ -61,7 +61,7 @@ func New(ctx context.Context, c *cluster.Cluster, name string, nodes int, size w
 	if err := errors.Join(namespaceErr, accountErr); err != nil {
 		return nil, err
 	}
-	capacity := List(size)
+	capacity := size.Native()
 	capacity[corev1.ResourcePods] = resource.MustParse("110")
 	capacity[api.GPUResource] = resource.MustParse("8")
 	return f, Each(f.Nodes, func(node string) error {
@@ -114,25 +114,9 @@ func Each[T any](items []T, do func(T) error) error {
 	return group.Wait()
 }
 
-// List converts an amount to a ResourceList.
-func List(a workload.Amount) corev1.ResourceList {
-	return corev1.ResourceList{
-		corev1.ResourceCPU:    *resource.NewMilliQuantity(int64(a.CPU), resource.DecimalSI),
-		corev1.ResourceMemory: *resource.NewQuantity(int64(a.Memory), resource.BinarySI),
-	}
-}
-
-// LentList converts an amount to a list of the lent resources.
-func LentList(a workload.Amount) corev1.ResourceList {
-	return corev1.ResourceList{
-		api.BatchCPU:    *resource.NewQuantity(int64(a.CPU), resource.DecimalSI),
-		api.BatchMemory: *resource.NewQuantity(int64(a.Memory), resource.BinarySI),
-	}
-}
-
 // Offer has a node advertise lent resources.
 func (f *Fleet) Offer(ctx context.Context, node string, amount workload.Amount) error {
-	list, err := json.Marshal(LentList(amount))
+	list, err := json.Marshal(amount.Lent())
 	if err == nil {
 		patch := fmt.Appendf(nil, `{"status":{"capacity":%s,"allocatable":%[1]s}}`, list)
 		_, err = f.Kube.CoreV1().Nodes().Patch(ctx, node, types.MergePatchType, patch, metav1.PatchOptions{}, "status")
@@ -155,7 +139,7 @@ type Load struct {
 // Report publishes a NodeMetric with the fields, and so about the size, of an agent's.
 func (f *Fleet) Report(ctx context.Context, node string, load Load) error {
 	use := func(a workload.Amount) api.Use {
-		list := List(a)
+		list := a.Native()
 		return api.Use{
 			Resources:          api.Resources{CPU: list.Cpu(), Memory: list.Memory()},
 			ThrottledPercent:   new(int32),

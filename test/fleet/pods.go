@@ -36,7 +36,7 @@ func (f *Fleet) Pod(name string, request workload.Amount) *corev1.Pod {
 				Name:            "main",
 				Image:           "lab.local/workload:dev",
 				ImagePullPolicy: corev1.PullNever,
-				Resources:       corev1.ResourceRequirements{Requests: List(request)},
+				Resources:       corev1.ResourceRequirements{Requests: request.Native()},
 			}},
 		},
 	}

@@ -76,6 +76,34 @@ func TestNoPodStartsInTheRoomThatAnotherLeaves(t *testing.T) {
 	}
 }
 
+func TestAPlaceholdersRoomIsLentOnceInEveryMode(t *testing.T) {
+	for _, config := range []string{"mode: observe", "lending: {cpu: {rule: request, thresholdPercent: 1}}"} {
+		t.Run(config, func(t *testing.T) { lendsHeldRoomOnce(t, config) })
+	}
+}
+
+func lendsHeldRoomOnce(t *testing.T, config string) {
+	t.Helper()
+	simulate(t, func(n *node) {
+		n.configure(config)
+		n.start()
+		n.run(2 * time.Minute)
+		build, next := n.create(job("build")), n.create(job("next"))
+		n.runPod(podSpec{name: "placeholder", requests: "cpu=700m memory=100Mi", edit: func(p *corev1.Pod) {
+			p.Labels = map[string]string{workload.PlaceholderLabel: string(build.object.UID)}
+			p.Annotations = map[string]string{workload.PlaceholderLendsKey: "now"}
+		}})
+		n.run(3 * time.Second)
+		if !build.running {
+			n.Fatalf("under %s, the node offers %+v", config, n.api.offered())
+		}
+		n.run(time.Minute)
+		n.exit(build, 0)
+		n.run(time.Minute)
+		n.expectWaiting([]*pod{next})
+	})
+}
+
 func TestAKubeletThatRestartsInADrainRejectsNoPod(t *testing.T) {
 	for name, restart := range map[string]func(*node, *pod){
 		"a pod exits while it is down": func(n *node, p *pod) {

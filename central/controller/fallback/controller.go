@@ -1,14 +1,15 @@
-// Package fallback moves a Job that has waited for lent capacity onto ordinary capacity. See docs/jobs/borrowing.md.
+// Package fallback finds ordinary capacity for a borrower that has waited too long for lent capacity. It first gets a
+// placeholder scheduled, which shows that there is room, charges the team's quota, and is what an autoscaler sees.
+// A Job's pods are then replaced by ordinary ones. Any other pod is lent its placeholder's room.
+// See docs/jobs/fallback.md.
 package fallback
 
 import (
 	"context"
 	"errors"
-	"log/slog"
-	"strings"
+	"slices"
+	"sync"
 	"time"
-
-	"github.com/headroom-dev/headroom/central/controller/work"
 
 	"github.com/prometheus/client_golang/prometheus"
 	batchv1 "k8s.io/api/batch/v1"
@@ -17,122 +18,132 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/client-go/kubernetes"
-	"k8s.io/client-go/tools/cache"
-	"k8s.io/client-go/tools/record"
+	"k8s.io/apimachinery/pkg/util/cache"
+	clientcache "k8s.io/client-go/tools/cache"
 
 	"github.com/headroom-dev/headroom/api"
+	"github.com/headroom-dev/headroom/central/controller/work"
 	"github.com/headroom-dev/headroom/internal/borrow"
+	"github.com/headroom-dev/headroom/internal/workload"
 )
 
 const (
-	// byJob indexes Jobs and their pods by the Job's UID, which is also what the queue holds.
-	byJob = "job"
 	// resync is how soon a change to a Namespace's annotation reaches the pods that already wait.
 	resync = 30 * time.Second
+	// remembered is how long the controller keeps what it has learned of a pod or a Job.
+	remembered = time.Hour
 )
 
 type controller struct {
-	client kubernetes.Interface
-	events record.EventRecorder
-	log    *slog.Logger
-	queue  work.Queue[types.UID]
+	work.Cluster
+	// Jobs have a queue of their own, so that thousands of their pods do not hold up a build's.
+	jobQueue, podQueue work.Queue[group]
 
-	pods, jobs, namespaces, classes cache.SharedIndexInformer
+	pods, placeholders, jobs, namespaces, classes clientcache.SharedIndexInformer
+
+	// A restart loses these, which only makes a pod fall back sooner or later than it should. Each is by UID, but for
+	// refusals: when a pod's gate went, the nodes that failed it, the Jobs that have fallen back, and what was told.
+	ungated, failedNodes, fellBack, told, refusals *cache.Expiring
 }
 
-// New has informers of its own, since it needs only the batch pods.
+// New has informers of its own, since it needs only the batch pods and the placeholders.
 func New(ctx context.Context, cluster work.Cluster, registry prometheus.Registerer) (work.Controller, error) {
 	c := &controller{
-		client: cluster.Client,
-		events: cluster.Events,
-		log:    slog.Default(),
-		queue:  work.NewQueue[types.UID](ctx, "fallback"),
+		Cluster:  cluster,
+		jobQueue: work.NewQueue[group](ctx, "fallback"), podQueue: work.NewQueue[group](ctx, "fallback"),
+		ungated: cache.NewExpiring(), failedNodes: cache.NewExpiring(), fellBack: cache.NewExpiring(),
+		told: cache.NewExpiring(), refusals: cache.NewExpiring(),
 	}
 	return func(ctx context.Context) {
-		var synced []cache.InformerSynced
-		for _, informer := range []cache.SharedIndexInformer{c.pods, c.jobs, c.namespaces, c.classes} {
+		var synced []clientcache.InformerSynced
+		for _, informer := range []clientcache.SharedIndexInformer{
+			c.pods, c.placeholders, c.jobs, c.namespaces, c.classes,
+		} {
 			go informer.RunWithContext(ctx)
 			synced = append(synced, informer.HasSynced)
 		}
-		if cache.WaitForCacheSync(ctx.Done(), synced...) {
-			c.log.Info("watching Jobs")
-			registerPending(registry, c.pods.GetStore())
-			c.queue.Run(ctx, c.sync)
+		if !clientcache.WaitForCacheSync(ctx.Done(), synced...) {
+			return
 		}
+		registerPending(registry, c.pods.GetStore())
+		var running sync.WaitGroup
+		running.Go(func() { c.showAlive(ctx) })
+		running.Go(func() { c.jobQueue.Run(ctx, c.sync) })
+		c.podQueue.Run(ctx, c.sync)
+		running.Wait()
 	}, c.watch()
 }
 
 func (c *controller) watch() error {
 	inform := func(
-		client cache.Getter, resource string, kind runtime.Object, narrow func(*metav1.ListOptions),
-	) cache.SharedIndexInformer {
-		listWatch := cache.NewFilteredListWatchFromClient(client, resource, metav1.NamespaceAll, narrow)
-		return cache.NewSharedIndexInformer(listWatch, kind, resync, cache.Indexers{byJob: indexByJob})
+		client clientcache.Getter, resource string, kind runtime.Object, labels, fields string,
+	) clientcache.SharedIndexInformer {
+		listWatch := clientcache.NewFilteredListWatchFromClient(client, resource, metav1.NamespaceAll,
+			func(options *metav1.ListOptions) {
+				options.LabelSelector = labels
+				options.FieldSelector = fields
+			})
+		return clientcache.NewSharedIndexInformer(listWatch, kind, resync, clientcache.Indexers{byGroup: indexByGroup})
 	}
-	all := func(*metav1.ListOptions) {}
-	core := c.client.CoreV1().RESTClient()
-	c.namespaces = inform(core, "namespaces", &corev1.Namespace{}, all)
-	c.jobs = inform(c.client.BatchV1().RESTClient(), "jobs", &batchv1.Job{}, all)
-	c.pods = inform(core, "pods", &corev1.Pod{}, func(options *metav1.ListOptions) {
-		options.LabelSelector = api.ClassKey + "=" + string(api.ClassBatch)
-		options.FieldSelector = "status.phase!=Succeeded,status.phase!=Failed"
-	})
-	scheduling := c.client.SchedulingV1().RESTClient()
-	c.classes = inform(scheduling, "priorityclasses", &schedulingv1.PriorityClass{}, func(options *metav1.ListOptions) {
-		options.FieldSelector = "metadata.name=" + borrow.PriorityClass
-	})
+	core := c.Client.CoreV1().RESTClient()
+	c.namespaces = inform(core, "namespaces", &corev1.Namespace{}, "", "")
+	c.jobs = inform(c.Client.BatchV1().RESTClient(), "jobs", &batchv1.Job{}, "", "")
+	c.pods = inform(core, "pods", &corev1.Pod{},
+		api.ClassKey+"="+string(api.ClassBatch), "status.phase!=Succeeded,status.phase!=Failed")
+	c.placeholders = inform(core, "pods", &corev1.Pod{}, workload.PlaceholderLabel, "")
+	c.classes = inform(c.Client.SchedulingV1().RESTClient(), "priorityclasses", &schedulingv1.PriorityClass{},
+		"", "metadata.name="+borrow.PriorityClass)
 
-	enqueue := func(object any) {
-		for _, job := range jobsOf(object) {
-			c.queue.Add(types.UID(job))
+	handler := work.Handler(func(before, after *corev1.Pod) {
+		c.noteUngating(before, after)
+		c.enqueue(before, after)
+	})
+	_, podsErr := c.pods.AddEventHandler(handler)
+	_, placeholdersErr := c.placeholders.AddEventHandler(work.Touched(func(pod *corev1.Pod) { c.enqueue(pod) }))
+	_, jobsErr := c.jobs.AddEventHandler(work.Touched(func(job *batchv1.Job) { c.jobQueue.Add(group{job.UID, true}) }))
+	_, classErr := c.classes.AddEventHandler(work.Touched(func(class *schedulingv1.PriorityClass) {
+		for _, job := range listedJobs(class) {
+			c.jobQueue.Add(group{job, true})
+		}
+	}))
+	return errors.Join(podsErr, placeholdersErr, jobsErr, classErr,
+		c.pods.SetTransform(trim), c.placeholders.SetTransform(trim), c.jobs.SetTransform(trim))
+}
+
+func (c *controller) enqueue(pods ...*corev1.Pod) {
+	for _, pod := range pods {
+		if pod != nil {
+			c.syncAfter(groupOf(pod), 0)
 		}
 	}
-	handler := cache.ResourceEventHandlerFuncs{
-		AddFunc:    enqueue,
-		UpdateFunc: func(_, object any) { enqueue(object) },
-		DeleteFunc: enqueue,
+}
+
+func (c *controller) syncAfter(g group, wait time.Duration) {
+	if g.isJob {
+		c.jobQueue.AddAfter(g, wait)
+	} else {
+		c.podQueue.AddAfter(g, wait)
 	}
-	var problems []error
-	for _, informer := range []cache.SharedIndexInformer{c.pods, c.jobs, c.classes} {
-		_, err := informer.AddEventHandler(handler)
-		problems = append(problems, err, informer.SetTransform(trim))
+}
+
+// sync takes a group one step on.
+func (c *controller) sync(ctx context.Context, g group) error {
+	s := state{group: g, placeholders: map[types.UID]*corev1.Pod{}}
+	s.borrowers = slices.DeleteFunc(ofGroup[corev1.Pod](c.pods, g), func(pod *corev1.Pod) bool {
+		return !borrow.IsBorrower(pod) || pod.DeletionTimestamp != nil && pod.Spec.NodeName == ""
+	})
+	for _, placeholder := range ofGroup[corev1.Pod](c.placeholders, g) {
+		s.placeholders[types.UID(placeholder.Labels[workload.PlaceholderLabel])] = placeholder
+	}
+	if jobs := ofGroup[batchv1.Job](c.jobs, g); len(jobs) > 0 {
+		s.job = jobs[0]
+	}
+	problems := []error{c.deleteUnneeded(ctx, s)}
+	if g.isJob && (s.job == nil || !borrow.Converted(&s.job.Spec.Template)) {
+		return errors.Join(append(problems, c.syncJob(ctx, s))...)
+	}
+	for _, pod := range s.borrowers {
+		problems = append(problems, c.holdRoom(ctx, s, pod))
 	}
 	return errors.Join(problems...)
-}
-
-func indexByJob(object any) ([]string, error) { return jobsOf(object), nil }
-
-// jobsOf lists the UIDs of the Jobs that an object concerns.
-func jobsOf(object any) (jobs []string) {
-	switch object := object.(type) {
-	case *batchv1.Job:
-		return []string{string(object.UID)}
-	case *corev1.Pod:
-		if owner := metav1.GetControllerOfNoCopy(object); owner != nil && owner.Kind == "Job" {
-			return []string{string(owner.UID)}
-		}
-	case *schedulingv1.PriorityClass:
-		for key := range object.Annotations {
-			if job, found := strings.CutPrefix(key, borrow.FallbackPrefix); found {
-				jobs = append(jobs, job)
-			}
-		}
-	}
-	return jobs
-}
-
-// trim drops what is large and unused, since every Job in the cluster is kept in memory.
-func trim(object any) (any, error) {
-	switch object := object.(type) {
-	case *batchv1.Job:
-		object.ManagedFields = nil
-		delete(object.Annotations, corev1.LastAppliedConfigAnnotation)
-		object.Spec.Template.Spec = corev1.PodSpec{}
-	case *corev1.Pod:
-		object.ManagedFields = nil
-		object.Spec = corev1.PodSpec{NodeName: object.Spec.NodeName}
-		object.Status = corev1.PodStatus{Conditions: object.Status.Conditions}
-	}
-	return object, nil
 }

@@ -91,6 +91,19 @@ metadata:
   expression: >-
     {"spark-role": "driver", "ray.io/node-type": "head", "app.kubernetes.io/component": "runner-scale-set-listener"}
       .exists(key, role, variables.labels[?key].orValue("") == role)
+# The hooks of GitHub's runner give a build the runner's node, for the volume that they share.
+- {name: followsItsRunner, expression: 'has(variables.spec.nodeName) && "runner-pod" in variables.labels'}
+{{- if .Values.controller.enabled }}
+# A request's own entry in managedFields is the only clock that a policy has.
+- name: isControllerDown
+  expression: >-
+    dyn(object).metadata.?managedFields.orValue([]).exists(entry,
+      string(entry.?time.orValue("")) > params.metadata.?annotations[?"controller.headroom.dev/alive-until"].orValue("never"))
+- name: needsController
+  expression: >-
+    !variables.owners.exists(owner, owner.kind == "Job") && variables.annotations[?"headroom.dev/borrow-wait"]
+      .or(dyn(namespaceObject).metadata.?annotations[?"headroom.dev/borrow-wait"]).orValue("").trim().lowerAscii() != "never"
+{{- end }}
 - {name: requestFields, expression: '["requests.cpu", "requests.memory"]'}
 - name: readsMovedRequests
   expression: >-
@@ -118,11 +131,17 @@ metadata:
         "its priority is critical" : "",
       variables.spec.?schedulingGroup.hasValue() ?
         "it must keep the priority of its PodGroup" : "",
-      has(variables.spec.nodeName) ?
+      has(variables.spec.nodeName) && !variables.followsItsRunner ?
         "it names its node, which may have nothing to lend" : "",
       variables.spec.?os.?name.orValue("") == "windows" ||
       variables.spec.?nodeSelector[?"kubernetes.io/os"].orValue("") == "windows" ?
         "it is for Windows" : "",
+      variables.spec.?tolerations.orValue([]).exists(toleration, toleration.?key.orValue("") == "headroom.dev/ordinary") ?
+        "its queue admitted it on ordinary capacity" : "",
+      {{- if not .Values.borrow.kueue }}
+      variables.labels[?"kueue.x-k8s.io/managed"].orValue("") == "true" ?
+        "Kueue manages it, and the chart's borrow.kueue is off" : "",
+      {{- end }}
       "headroom.dev/eviction" in variables.annotations ?
         "it has the annotation headroom.dev/eviction" : "",
       variables.readsMovedRequests ?
@@ -142,6 +161,8 @@ metadata:
       {{- if .Values.controller.enabled }}
       params.metadata.?annotations[?"lending.headroom.dev/off"].hasValue() ?
         "the configuration lets no node lend" : "",
+      variables.isControllerDown && variables.needsController ?
+        "headroom-controller is down, so it could not fall back" : "",
       {{- end }}
       variables.annotations[?"headroom.dev/not-borrowing"].orValue("")
     ].filter(reason, reason != "")[?0].orValue("")

@@ -36,6 +36,9 @@
 {{/* What headroom-controller runs, as a JSON list. It is not installed if that is empty. */}}
 {{- define "headroom.controllers" -}}
 {{- $on := ternary (list "fallback" "lenders") list (not (not .Values.controller.enabled)) }}
+{{- if .Values.borrow.kueue }}
+{{- $on = append $on "kueue" }}
+{{- end }}
 {{- range include "headroom.scheduler.plugins" . | fromJsonArray }}
 {{- if has . (list "gang" "quota" "pools" "labels") }}
 {{- $on = append $on . }}
@@ -50,12 +53,18 @@
 {{- if has "fallback" . }}
 - {apiGroups: [""], resources: [namespaces], verbs: [list, watch]}
 - {apiGroups: [batch], resources: [jobs], verbs: [list, watch]}
-- {apiGroups: [""], resources: [pods], verbs: [list, watch, patch, delete]}
+- {apiGroups: [""], resources: [pods], verbs: [get, list, watch, create, patch, delete]}
+- {apiGroups: [""], resources: [pods/status], verbs: [patch]}
 - {apiGroups: [scheduling.k8s.io], resources: [priorityclasses], resourceNames: [headroom-borrower], verbs: [list, watch, patch]}
 {{- end }}
 {{- if has "lenders" . }}
 - {apiGroups: [""], resources: [nodes], verbs: [list, watch]}
 - {apiGroups: [scheduling.k8s.io], resources: [priorityclasses], resourceNames: [headroom-borrower], verbs: [list, watch, patch]}
+{{- end }}
+{{- if has "kueue" . }}
+- {apiGroups: [""], resources: [nodes], verbs: [list, watch]}
+- {apiGroups: [kueue.x-k8s.io], resources: [resourceflavors], verbs: [list, watch]}
+- {apiGroups: [kueue.x-k8s.io], resources: [clusterqueues], verbs: [list, watch, patch]}
 {{- end }}
 {{- if has "gang" . }}
 - {apiGroups: [scheduling.x-k8s.io], resources: [podgroups], verbs: [list, watch]}

@@ -125,6 +125,24 @@ spec:
               JSONPatch{op: "add", path: "/spec/priorityClassName", value: params.metadata.name},
               JSONPatch{op: "add", path: "/spec/priority", value: params.value},
               JSONPatch{op: "add", path: "/spec/preemptionPolicy", value: params.preemptionPolicy}]))
+    # With an affinity in place of its node's name, it can wait for lent capacity and fall back. A name is also above taints.
+    - patchType: JSONPatch
+      jsonPatch:
+        expression: >-
+          !variables.followsItsRunner || !variables.converted ? [] : [
+            JSONPatch{op: "remove", path: "/spec/nodeName"},
+            JSONPatch{op: "add", path: "/spec/affinity", value: {"nodeAffinity": {
+              "requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [{"matchFields": [
+                {"key": dyn("metadata.name"), "operator": dyn("In"), "values": dyn([variables.spec.nodeName])}]}]}}}}] +
+          (has(variables.spec.tolerations) ? [] : [JSONPatch{op: "add", path: "/spec/tolerations", value: []}]) +
+          [JSONPatch{op: "add", path: "/spec/tolerations/-", value: {"operator": "Exists", "effect": "NoSchedule"}}]
+    # The controller watches only the pods with this label.
+    - patchType: JSONPatch
+      jsonPatch:
+        expression: >-
+          !variables.isBorrower || "headroom.dev/qos" in variables.labels ? [] :
+          (has(object.metadata.labels) ? [] : [JSONPatch{op: "add", path: "/metadata/labels", value: {}}]) +
+          [JSONPatch{op: "add", path: "/metadata/labels/headroom.dev~1qos", value: "batch"}]
     # A Job counts only the pods that have its finalizer. borrow-retries.yaml gives it back when the pod ends by itself.
     # A pod that borrows nothing can be evicted too, so the conversion counts as much as the request.
     - patchType: JSONPatch

@@ -42,6 +42,12 @@ spec:
             - --namespace={{ .Release.Namespace }}
             - --listen=:9756
             - --controllers={{ join "," $controllers }}
+            - {{ print "--placeholder-image=" (include "headroom.image" .) | quote }}
+            {{- $agentNodes := list }}
+            {{- range $key, $value := .Values.agent.nodeSelector }}
+            {{- $agentNodes = append $agentNodes (print $key "=" $value) }}
+            {{- end }}
+            - {{ print "--agent-nodes=" (join "," $agentNodes) | quote }}
             {{- if .Values.scheduler.enabled }}
             {{- range (include "headroom.scheduler.wholeConfig" . | fromYaml).profiles }}
             - {{ print "--scheduler-names=" (.schedulerName | default "default-scheduler") | quote }}
@@ -81,7 +87,7 @@ spec:
   failurePolicy: Fail
   matchConstraints:
     resourceRules:
-      - {apiGroups: [""], apiVersions: [v1], operations: [UPDATE, DELETE], resources: [pods]}
+      - {apiGroups: [""], apiVersions: [v1], operations: [UPDATE, DELETE], resources: [pods, pods/status]}
       - {apiGroups: [scheduling.k8s.io], apiVersions: [v1], operations: [UPDATE], resources: [priorityclasses]}
       - {apiGroups: [""], apiVersions: [v1], operations: [UPDATE], resources: [nodes]}
   matchConditions:
@@ -96,19 +102,29 @@ spec:
       expression: "[[variables.before.metadata, variables.after.metadata], [variables.after.metadata, variables.before.metadata]]"
     - name: sameFinalizers
       expression: variables.after.metadata.?finalizers == variables.before.metadata.?finalizers
+    - {name: isPlaceholder, expression: 'variables.before.metadata.?labels[?"placeholder.headroom.dev/for"].hasValue()'}
   validations:
     - expression: >-
-        variables.resource != "pods" || request.operation == "UPDATE" && variables.sameFinalizers ||
-          variables.before.metadata.?annotations[?"headroom.dev/original-requests"].hasValue() &&
-          variables.before.metadata.?ownerReferences.orValue([]).exists(owner, owner.kind == "Job")
-      message: the controller may touch only the pods of Jobs that were moved to lent capacity
+        variables.resource != "pods" || request.operation == "UPDATE" && variables.sameFinalizers || variables.isPlaceholder ||
+          variables.before.metadata.?ownerReferences.orValue([]).exists(owner, owner.kind == "Job") && (
+            variables.before.metadata.?annotations[?"headroom.dev/original-requests"].hasValue() ||
+            variables.before.metadata.?annotations[?"headroom.dev/not-borrowing"].orValue("").startsWith("its Job waited") &&
+              !has(variables.before.spec.nodeName))
+      message: the controller may touch only the pods of Jobs that were moved to lent capacity, and placeholders
+      reason: Forbidden
+    - expression: >-
+        request.?subResource.orValue("") != "status" || !has(variables.before.spec.nodeName) &&
+          variables.before.metadata.?labels[?"headroom.dev/qos"].orValue("") == "batch" &&
+          variables.after.status.?phase == variables.before.status.?phase &&
+          variables.after.status.?podIPs == variables.before.status.?podIPs
+      message: the controller may change the status only of a batch pod that waits for a node
       reason: Forbidden
     - expression: >-
         variables.resource != "pods" || request.operation == "DELETE" ||
           variables.after.spec == variables.before.spec &&
           variables.pairs.all(p, p[0].?labels == p[1].?labels && p[0].?ownerReferences == p[1].?ownerReferences &&
             p[0].?annotations.orValue({}).all(key, p[0].annotations[?key] == p[1].?annotations[?key] ||
-              key in ["controller.kubernetes.io/pod-deletion-cost", "headroom.dev/deletion-cost"]))
+              key in ["controller.kubernetes.io/pod-deletion-cost", "headroom.dev/deletion-cost", "placeholder.headroom.dev/lends-since"]))
       message: the controller may change only a pod's finalizers and its deletion cost
       reason: Forbidden
     - expression: >-
