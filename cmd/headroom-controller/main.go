@@ -104,9 +104,9 @@ func run(
 	if err != nil {
 		return err
 	}
-	// A Job may have thousands of pods to replace.
-	config.QPS = 50
-	config.Burst = 100
+	// A Job may have thousands of pods to replace, and each bare pod that falls back takes six requests.
+	config.QPS = 100
+	config.Burst = 200
 	client, err := kubernetes.NewForConfig(config)
 	if err != nil {
 		return err

@@ -117,22 +117,32 @@ func (s steered) steer(ctx context.Context, l load, alone time.Duration) ([]resu
 }
 
 // served returns the requests since its last call.
-func (s steered) served() metrics.Histogram {
+func (s steered) served() metrics.Latency {
 	snapshot := s.sampler.Sample(time.Now(), []*workload.Pod{s.watched}, workload.Amount{}, true)
-	return snapshot.Latencies[s.watched.Owner.UID].Histogram
+	return snapshot.Latencies[s.watched.Owner.UID]
+}
+
+// servedInWindow reads once a second, as the agent does, since a busy server is timed only at every other reading.
+func (s steered) servedInWindow() (requests metrics.Histogram, err error) {
+	problem := s.served().Problem
+	for range int(span.Seconds()) {
+		time.Sleep(time.Second)
+		second := s.served()
+		requests = requests.Plus(second.Histogram)
+		problem = cmp.Or(second.Problem, problem)
+	}
+	if requests.Count() < 0.45*float64(s.rate)*span.Seconds() {
+		return nil, fmt.Errorf("only %.0f requests were timed; %s", requests.Count(), problem)
+	}
+	return requests, nil
 }
 
 func (s steered) window() (w window, err error) {
-	s.served()
 	before, beforeErr := s.readMeters(s.pair)
-	time.Sleep(span)
-	requests := s.served()
+	requests, requestsErr := s.servedInWindow()
 	after, err := s.readMeters(s.pair)
-	if err := cmp.Or(beforeErr, err); err != nil {
+	if err := cmp.Or(beforeErr, requestsErr, err); err != nil {
 		return w, err
-	}
-	if requests.Count() < 0.9*float64(s.rate)*span.Seconds() {
-		return w, fmt.Errorf("only %.0f requests were timed", requests.Count())
 	}
 	w.batch, w.busy, w.stolen = after.since(before)
 	w.p99 = requests.Percentile(99)
