@@ -201,8 +201,7 @@ func everyStepIsAppliedAndReleased(e *env) {
 	batch := append(e.shapes(), first)
 	e.expectIdle(batch...)
 	e.awaitThreads(e.proxy, "policy", policyNormal)
-	e.says("headroom explain pod "+e.burstable.Name, "the test says so",
-		"scheduling policy of container main: SCHED_IDLE")
+	e.says("headroom explain pod "+e.burstable.Name, "scheduling policy of container main: SCHED_IDLE, by TailLatency")
 
 	// A new request has the kubelet write a weight, which the kernel refuses on an idle cgroup.
 	e.resize(first, 150, 500)
