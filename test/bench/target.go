@@ -3,6 +3,7 @@ package main
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"time"
@@ -81,6 +82,11 @@ func (b *bench) target(ctx context.Context, rate int) (results []result, err err
 		}
 		return err
 	})
+	if untimed, ok := errors.AsType[untimedError](err); ok {
+		progress("%s: %v", s.name, untimed)
+		results = append(results, result{s.name, "windows under the target", "", "not measurable", ">= 95%", false})
+		err = nil
+	}
 	return results, cmp.Or(err, p.stop(ctx), b.stopAgent(ctx))
 }
 
@@ -131,11 +137,19 @@ func (s steered) servedInWindow() (requests metrics.Histogram, err error) {
 		requests = requests.Plus(second.Histogram)
 		problem = cmp.Or(second.Problem, problem)
 	}
-	if requests.Count() < 0.45*float64(s.rate)*span.Seconds() {
-		return nil, fmt.Errorf("only %.0f requests were timed; %s", requests.Count(), problem)
+	switch {
+	case requests.Count() >= 0.45*float64(s.rate)*span.Seconds():
+		return requests, nil
+	case problem != "":
+		return nil, untimedError(problem)
 	}
-	return requests, nil
+	return nil, fmt.Errorf("only %.0f requests were timed", requests.Count())
 }
+
+// untimedError is the programs' own reason for giving no figure. That is a missed target, and no fault of the run.
+type untimedError string
+
+func (e untimedError) Error() string { return string(e) }
 
 func (s steered) window() (w window, err error) {
 	before, beforeErr := s.readMeters(s.pair)
