@@ -142,6 +142,7 @@ func aBarePodIsLentItsPlaceholdersRoom(e *env) {
 		{topologyKey: kubernetes.io/hostname, labelSelector: {matchLabels: {app: build}}}]}}`
 	e.apply(f.Name, barePod("build", "labels: {app: build}, "+waitFor("1s"), onFleet(f, "Never", 2)+alone))
 	placeholder := e.awaitPod(f.Name, "lends its room", lendsRoom)
+	e.must(unless(*placeholder.Spec.PreemptionPolicy == corev1.PreemptNever, "it could preempt a borrower"))
 	e.says("kubectl describe quota --namespace "+f.Name, "requests.cpu 2")
 	e.says("headroom explain pod "+f.Name+"/build", "ordinary room is held for it on "+f.Nodes[0])
 	e.awaitEvent("build,involvedObject.namespace="+f.Name, "FellBack", "a placeholder holds ordinary room")

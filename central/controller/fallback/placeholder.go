@@ -82,6 +82,7 @@ func newPlaceholder(pod *corev1.Pod, image string) *corev1.Pod {
 		},
 		Spec: corev1.PodSpec{
 			Affinity: pod.Spec.Affinity, Tolerations: pod.Spec.Tolerations, ImagePullSecrets: pod.Spec.ImagePullSecrets,
+			PriorityClassName:            "headroom-placeholder",
 			AutomountServiceAccountToken: new(false), EnableServiceLinks: new(false),
 			TerminationGracePeriodSeconds: new(int64(0)),
 			// This decides the scope of a quota.

@@ -34,7 +34,7 @@ spec:
           object.metadata.?labels[?"placeholder.headroom.dev/for"].hasValue() &&
           size(variables.spec.containers) == 1 && !has(variables.spec.initContainers) && !has(variables.spec.nodeName) &&
           !has(variables.spec.hostNetwork) && !has(variables.spec.hostPID) && !has(variables.spec.hostIPC) &&
-          !variables.spec.?priorityClassName.orValue("").startsWith("system-") &&
+          variables.spec.?priorityClassName.orValue("") == "headroom-placeholder" &&
           variables.spec.?volumes.orValue([]).all(volume, has(volume.persistentVolumeClaim)) &&
           variables.container.image == {{ include "headroom.image" . | quote }} &&
           variables.container.?command.orValue([]) == ["/headroom-controller", "placeholder"] &&
