@@ -247,10 +247,7 @@ type resourceChanges map[corev1.ResourceName]*resource.Quantity
 // removed once that is in force.
 func advertisement(node *corev1.Node, amount workload.Amount, withdrawn, inForce bool) resourceChanges {
 	changes := resourceChanges{}
-	for name, want := range (resourceChanges{
-		api.BatchCPU:    resource.NewQuantity(int64(amount.CPU), resource.DecimalSI),
-		api.BatchMemory: resource.NewQuantity(int64(amount.Memory), resource.BinarySI),
-	}) {
+	for name, want := range amount.Lent() {
 		capacity, inCapacity := node.Status.Capacity[name]
 		allocatable, inAllocatable := node.Status.Allocatable[name]
 		absent := !inCapacity && !inAllocatable
@@ -260,8 +257,8 @@ func advertisement(node *corev1.Node, amount workload.Amount, withdrawn, inForce
 		case withdrawn && !absent && !managedByAgent(node, name):
 		case withdrawn && inForce:
 			changes[name] = nil
-		case !inCapacity || !inAllocatable || !capacity.Equal(*want) || !allocatable.Equal(*want):
-			changes[name] = want
+		case !inCapacity || !inAllocatable || !capacity.Equal(want) || !allocatable.Equal(want):
+			changes[name] = &want
 		}
 	}
 	return changes

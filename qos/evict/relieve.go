@@ -5,6 +5,9 @@ import (
 	"slices"
 	"time"
 
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
+
 	"github.com/headroom-dev/headroom/api"
 	"github.com/headroom-dev/headroom/internal/plan"
 	"github.com/headroom-dev/headroom/metrics"
@@ -16,11 +19,15 @@ func (p *Policy) relieve(s *metrics.Snapshot, settings api.Settings, short short
 	freed, ending := p.ending(s, short)
 	need := short.need - freed
 	returned := 0
+	held := sets.New[types.UID]()
+	for i := range s.Pods {
+		held.Insert(s.Pods[i].Held.For)
+	}
 	var candidates []candidate
 	for i := range s.Pods {
 		pod := &s.Pods[i]
 		c := short.asCandidate(pod)
-		c.hasRoom = slices.ContainsFunc(s.Pods, func(p metrics.PodSample) bool { return p.Held.For == pod.Owner.UID })
+		c.hasRoom = held.Has(pod.Owner.UID)
 		switch {
 		case p.isEnding(pod, s.Time, short):
 			// A victim's replacement is not evicted, and neither is another pod in its place.

@@ -5,7 +5,6 @@ import (
 	"context"
 	"crypto/rand"
 	"fmt"
-	"net"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -81,10 +80,7 @@ func (e *env) startControlPlane() {
 	// A socket's name is relative to the folder. etcd wants it to look like an address.
 	p.start("etcd", "etcd", "--data-dir=etcd", "--unsafe-no-fsync", "--listen-peer-urls=unix://peer:0",
 		"--listen-client-urls=unix://etcd:0", "--advertise-client-urls=unix://etcd:0")
-	listener, err := new(net.ListenConfig).Listen(e.ctx, "tcp", "127.0.0.1:0")
-	e.must(err)
-	p.address = listener.Addr().String()
-	e.must(listener.Close())
+	p.address = fmt.Sprint("127.0.0.1:", e.freePort())
 	p.startAPIServer()
 
 	source, err := filepath.Abs("../..")

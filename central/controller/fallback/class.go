@@ -2,12 +2,8 @@ package fallback
 
 import (
 	"context"
-	"fmt"
-	"strconv"
 	"time"
 
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/klog/v2"
 
@@ -20,21 +16,12 @@ const aliveInterval = 20 * time.Second
 // showAlive lets the admission policy keep bare pods on ordinary capacity while nothing could make them fall back.
 func (c *controller) showAlive(ctx context.Context) {
 	wait.UntilWithContext(ctx, func(ctx context.Context) {
-		err := c.annotateClass(ctx, borrow.AliveKey, time.Now().Add(3*aliveInterval))
+		err := c.AnnotateClass(ctx, borrow.AliveKey, timeIn(3*aliveInterval))
 		if err != nil && ctx.Err() == nil {
 			klog.ErrorS(err, "Could not tell the admission policy that the controller runs")
 		}
 	}, aliveInterval)
 }
 
-// annotateClass sets a time on the borrowers' PriorityClass. The zero time removes the key.
-func (c *controller) annotateClass(ctx context.Context, key string, until time.Time) error {
-	value := "null"
-	if !until.IsZero() {
-		value = strconv.Quote(until.UTC().Format(time.RFC3339))
-	}
-	patch := fmt.Appendf(nil, `{"metadata":{"annotations":{%q:%s}}}`, key, value)
-	classes := c.Client.SchedulingV1().PriorityClasses()
-	_, err := classes.Patch(ctx, borrow.PriorityClass, types.MergePatchType, patch, metav1.PatchOptions{})
-	return err
-}
+// timeIn is in UTC, since the admission policy compares times as text.
+func timeIn(span time.Duration) string { return time.Now().Add(span).UTC().Format(time.RFC3339) }

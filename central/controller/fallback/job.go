@@ -81,7 +81,7 @@ func isForRequests(refusal string) bool {
 }
 
 func (c *controller) list(ctx context.Context, s state, pod *corev1.Pod) error {
-	if err := c.annotateClass(ctx, borrow.FallbackPrefix+string(s.uid), time.Now().Add(listedFor)); err != nil {
+	if err := c.AnnotateClass(ctx, borrow.FallbackPrefix+string(s.uid), timeIn(listedFor)); err != nil {
 		return err
 	}
 	c.fellBack.Set(s.uid, true, remembered)
@@ -109,7 +109,7 @@ func (c *controller) replaceWaiting(ctx context.Context, s state) error {
 
 // borrowAgain ends a Job's listing, and replaces the ordinary pods that it has left without a node.
 func (c *controller) borrowAgain(ctx context.Context, s state) error {
-	err := c.annotateClass(ctx, borrow.FallbackPrefix+string(s.uid), time.Time{})
+	err := c.AnnotateClass(ctx, borrow.FallbackPrefix+string(s.uid), "")
 	if err != nil || s.job == nil {
 		return err
 	}

@@ -5,7 +5,6 @@ package lenders
 import (
 	"context"
 	"errors"
-	"fmt"
 	"maps"
 	"slices"
 	"sync/atomic"
@@ -14,7 +13,6 @@ import (
 	schedulingv1 "k8s.io/api/scheduling/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
-	"k8s.io/apimachinery/pkg/types"
 	schedulinginformers "k8s.io/client-go/informers/scheduling/v1"
 	corelisters "k8s.io/client-go/listers/core/v1"
 	schedulinglisters "k8s.io/client-go/listers/scheduling/v1"
@@ -78,15 +76,12 @@ func (c *controller) sync(ctx context.Context, name string) error {
 	if off == metav1.HasAnnotation(class.ObjectMeta, borrow.NoLendersKey) {
 		return nil
 	}
-	value := "null"
+	value := ""
 	if off {
-		value = `"true"`
+		value = "true"
 	}
 	klog.InfoS("Telling the admission policy whether any node may lend", "lends", !off)
-	patch := fmt.Appendf(nil, `{"metadata":{"annotations":{%q:%s}}}`, borrow.NoLendersKey, value)
-	classes := c.Client.SchedulingV1().PriorityClasses()
-	_, err = classes.Patch(ctx, name, types.MergePatchType, patch, metav1.PatchOptions{})
-	return err
+	return c.AnnotateClass(ctx, borrow.NoLendersKey, value)
 }
 
 // anyLends judges a cluster with no nodes by the settings for a node that is in no pool.
