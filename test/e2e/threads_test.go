@@ -49,7 +49,7 @@ func (e *env) awaitThreads(pod *cluster.Pod, field string, want ...string) {
 // forgetTailSteps keeps a step that one test has caused from being in force in the next.
 func (e *env) forgetTailSteps() {
 	e.Helper()
-	if strings.Contains(strings.Join(e.records(), "\n"), `"rule":"step `) {
+	if strings.Contains(strings.Join(e.records(), "\n"), `"policy":"TailLatency"`) {
 		e.settle("mode: observe")
 	}
 }
@@ -190,8 +190,11 @@ func (e *env) startUnderTheBaseline() *cluster.Pod {
 func everyStepIsAppliedAndReleased(e *env) {
 	stock := e.stockFiles()
 	const sharedCores = "cpu: {suppress: {wholeCores: false}}\n"
-	e.settle(sharedCores + fixed(api.MethodAuto))
+	e.settle(sharedCores)
 	e.holdEveryStep()
+	// The old agent's last report lacks this configuration. The new one has no baseline until it has measured a second.
+	e.configure(sharedCores + fixed(api.MethodAuto))
+	e.awaitFeature(api.FeatureTailLatency, api.StateActive, "")
 	first := e.startUnderTheBaseline()
 	e.configure(sharedCores)
 	e.mark(e.shapes()...)
