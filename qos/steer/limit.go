@@ -58,16 +58,23 @@ func (l *limit) startHold(now time.Time) {
 	l.good = l.amount
 	l.raisedAt = time.Time{}
 	l.boundAt = now
+	longest := longestHold
 	if l.lever.Switch {
-		l.hold.Start(now, longHold, memory)
-		return
+		longest = memory
 	}
-	// The more a limit costs, the sooner it is questioned. A queue that overflows again costs the victim seconds.
+	l.hold.Start(now, l.shortestHold(), longest)
+}
+
+// shortestHold is the shorter the more a limit costs. A queue that overflows again costs the victim seconds.
+func (l *limit) shortestHold() time.Duration {
+	if l.lever.Switch {
+		return longHold
+	}
 	hold := time.Duration(float64(firstHold) * float64(min(1, l.ceiling/l.full)))
 	if l.wasSevere && l.lever.Drain > 0 {
 		hold *= 2
 	}
-	l.hold.Start(now, max(window, hold), longestHold)
+	return max(window, hold)
 }
 
 // next is zero to lift the limit. A queue is first overfilled a little, since a flood takes seconds to drain.

@@ -128,7 +128,8 @@ func (c *Controller) firstCut(cut cut, observing bool) *limit {
 		cut.doubt()
 	}
 	l.bad = lever.Use
-	l.wasSevere = cut.isSevere()
+	// Of several levers, only a raise shows which the harm belongs to.
+	l.wasSevere = cut.isSevere() && len(c.try.cuts) == 1
 	l.amount = min(lever.round(lever.First), l.ceiling)
 	if observing {
 		l.amount = l.ceiling
@@ -201,7 +202,9 @@ func (c *Controller) keepTry(after reading) {
 		l.reason = c.describe(cut.suspicion, t.victim, cut.lever.Name+" has helped")
 		l.reason.Measured = describeRelief(t.victim.Symptom, t.before, after)
 		l.ceiling = max(l.ceiling, l.least())
+		// The harm may have ended by itself, so the earlier limit's long hold is not this cut's.
 		l.startHold(c.now)
+		l.hold.Until = c.now.Add(l.shortestHold())
 	}
 	c.clearEvidence(t.victim)
 	c.try = nil

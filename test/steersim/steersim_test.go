@@ -6,10 +6,13 @@ import (
 	"time"
 )
 
+func someTraces() []Trace {
+	return []Trace{{10, 30, 20, 80, 40, 10, 5, 60}, {50, 50, 55, 45}, {0, 5, 2, 90, 3}}
+}
+
 func runSeeds(kind Kind, check func(seed uint64, o Outcome)) {
-	traces := []Trace{{10, 30, 20, 80, 40, 10, 5, 60}, {50, 50, 55, 45}, {0, 5, 2, 90, 3}}
 	for seed := range uint64(3) {
-		check(seed, Run(kind, seed, 40*time.Minute, traces))
+		check(seed, Run(kind, seed, 40*time.Minute, someTraces()))
 	}
 }
 
@@ -27,6 +30,15 @@ func TestCutsEndSoonAfterTheirCause(t *testing.T) {
 			t.Errorf("seed %d: %+v", seed, o)
 		}
 	})
+}
+
+// On these nodes a service stalls by itself, under a limit, or during the raise of one that never helped.
+func TestAFalseAlarmDoesNotProlongACut(t *testing.T) {
+	for seed, span := range map[uint64]time.Duration{37: 20 * time.Minute, 49: 66 * time.Minute} {
+		if o := Run(Mixed, seed, span, someTraces()); slices.Max(o.Outlasted) >= 2*time.Minute {
+			t.Errorf("seed %d: %+v", seed, o)
+		}
+	}
 }
 
 func TestTwoServicesWithDifferentNeedsMeetTheirTargets(t *testing.T) {
