@@ -47,7 +47,7 @@ func plantedCauses(culprit, daemon *cluster.Pod) []planted {
 		}},
 		{"a batch pod, briefly", harm.Batch, func(ctx context.Context, _ *cluster.Pod) (err error) {
 			for end := time.Now().Add(troubleTime); err == nil && time.Now().Before(end); {
-				time.Sleep(250 * time.Millisecond)
+				time.Sleep(400 * time.Millisecond)
 				err = culprit.Pulse(ctx, 4*time.Millisecond)
 			}
 			return err

@@ -66,7 +66,12 @@ func (b *bench) clientArgs(p placement) []string {
 		// It has one thread, however large the machine.
 		rate = cmp.Or(p.redisRate, min(4000*b.scale, 16000))
 	}
-	return []string{"-client=" + p.server, fmt.Sprint("-rate=", rate), fmt.Sprint("-jobs=", 2*b.scale)}
+	args := []string{"-client=" + p.server, fmt.Sprint("-rate=", rate), fmt.Sprint("-jobs=", 2*b.scale)}
+	if p.redisRate > 0 {
+		// As in a client's pool, one seldom carries two requests at once, which could not be timed.
+		args = append(args, "-connections=32")
+	}
+	return args
 }
 
 func (b *bench) serviceManifest(p placement) *corev1.Pod {

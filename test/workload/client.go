@@ -17,7 +17,7 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-const connections = 8
+const usualConnections = 8
 
 // client puts open-loop load on a server whose replies all have one size. It sends each request at
 // its planned time, on the connections in turn, whether or not the earlier ones have been answered.
@@ -31,16 +31,16 @@ type client struct {
 	sentAt []int64
 	log    *requestLog
 
-	polls [connections]unix.PollFd
+	polls []unix.PollFd
 	// replies counts each connection's whole replies, and partial the bytes of its next.
-	replies, partial [connections]int
+	replies, partial []int
 	buffer           []byte
 }
 
 // load says where requests go, and how many in a second.
 type load struct {
-	host string
-	rate int
+	host              string
+	rate, connections int
 	// fifo puts the client above every pod, where it stands for one on another machine.
 	fifo bool
 }
@@ -60,7 +60,9 @@ func startClient(l load, port string, requests [][]byte, replyEnd string) (*requ
 	c.arrivals = poissonArrivals(rand.New(rand.NewPCG(1, 0)), l.rate, false)
 	// Filling the ring keeps its page faults out of the latencies.
 	c.sentAt = slices.Repeat([]int64{-1}, len(c.log.entries))
-	for i := range connections {
+	c.replies = make([]int, l.connections)
+	c.partial = make([]int, l.connections)
+	for range l.connections {
 		conn, err := dialWhenUp(address)
 		if err != nil {
 			return nil, err
@@ -73,7 +75,7 @@ func startClient(l load, port string, requests [][]byte, replyEnd string) (*requ
 		if err != nil {
 			return nil, err
 		}
-		c.polls[i] = unix.PollFd{Fd: int32(fd), Events: unix.POLLIN}
+		c.polls = append(c.polls, unix.PollFd{Fd: int32(fd), Events: unix.POLLIN})
 	}
 	go func() {
 		runtime.LockOSThread()
@@ -166,7 +168,7 @@ func (c *client) run() {
 //go:nosplit
 func (c *client) send(number int) bool {
 	request := c.requests[number%len(c.requests)]
-	fd := uintptr(c.polls[number%connections].Fd)
+	fd := uintptr(c.polls[number%len(c.polls)].Fd)
 	n, _, _ := syscall.RawSyscall(unix.SYS_WRITE, fd, uintptr(unsafe.Pointer(&request[0])), uintptr(len(request)))
 	return int(n) == len(request)
 }
@@ -176,12 +178,12 @@ func (c *client) send(number int) bool {
 //go:nosplit
 func (c *client) receive(wait int64) bool {
 	timeout := unix.Timespec{Sec: wait / 1e9, Nsec: wait % 1e9}
-	ready, _, errno := syscall.RawSyscall6(
-		unix.SYS_PPOLL, uintptr(unsafe.Pointer(&c.polls[0])), connections, uintptr(unsafe.Pointer(&timeout)), 0, 0, 0)
+	ready, _, errno := syscall.RawSyscall6(unix.SYS_PPOLL,
+		uintptr(unsafe.Pointer(&c.polls[0])), uintptr(len(c.polls)), uintptr(unsafe.Pointer(&timeout)), 0, 0, 0)
 	if errno != 0 || ready == 0 {
 		return true
 	}
-	for i := range connections {
+	for i := range c.polls {
 		if c.polls[i].Revents == 0 {
 			continue
 		}
@@ -194,7 +196,7 @@ func (c *client) receive(wait int64) bool {
 		now := clock(unix.CLOCK_MONOTONIC)
 		c.partial[i] += int(n)
 		for c.partial[i] >= c.replySize {
-			planned := c.sentAt[(c.replies[i]*connections+i)%len(c.sentAt)]
+			planned := c.sentAt[(c.replies[i]*len(c.polls)+i)%len(c.sentAt)]
 			c.log.add(planned, now-planned)
 			c.partial[i] -= c.replySize
 			c.replies[i]++
