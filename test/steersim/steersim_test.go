@@ -35,7 +35,7 @@ func TestCutsEndSoonAfterTheirCause(t *testing.T) {
 // On these nodes a service stalls by itself, under a limit, or during the raise of one that never helped.
 func TestAFalseAlarmDoesNotProlongACut(t *testing.T) {
 	for seed, span := range map[uint64]time.Duration{37: 20 * time.Minute, 49: 66 * time.Minute} {
-		if o := Run(Mixed, seed, span, someTraces()); slices.Max(o.Outlasted) >= 2*time.Minute {
+		if o := Run(Mixed, seed, span, someTraces()); slices.Max(append(o.Outlasted, 0)) >= 2*time.Minute {
 			t.Errorf("seed %d: %+v", seed, o)
 		}
 	}
