@@ -15,7 +15,8 @@ ceiling, delays, burst, spinner, newnode, lending, choosing, nri;
 target-{4000,10000,20000,link}, steering, trial, savings;
 network, or network-{out,in}{,-50,-halved}, network-alone, network-long;
 disk, or disk-{direct,buffered,buffered-apart,read,postgres,alone}, which need the guest;
-traces, shapes, throughput, jobs; footprint, footprint-100, synthetic, apiload, churn`
+traces, shapes, throughput, jobs; footprint, footprint-100, synthetic, apiload, churn;
+waiting, which must come last`
 
 type benchmark struct {
 	name string
@@ -56,7 +57,7 @@ func (b *bench) others() (all []benchmark) {
 		all = append(all, bind("bare-"+c.name, b.bare, c))
 	}
 	long := longLinkCase()
-	return append(all, bind(long.name, b.network, long))
+	return append(all, bind(long.name, b.network, long), benchmark{"waiting", b.waiting})
 }
 
 func (b *bench) networkCases() (all []benchmark) {
