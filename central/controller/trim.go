@@ -22,8 +22,10 @@ func trim(object any) (any, error) {
 		object.Spec.Template.Spec = corev1.PodSpec{}
 	case *corev1.Node:
 		isOther := func(c corev1.NodeCondition) bool { return c.Type != corev1.NodeReady }
+		allocatable := workload.Lent(object.Status.Allocatable).Lent()
+		allocatable[corev1.ResourcePods] = *object.Status.Allocatable.Pods()
 		object.Status = corev1.NodeStatus{
-			Allocatable: workload.Lent(object.Status.Allocatable).Lent(),
+			Allocatable: allocatable,
 			Conditions:  slices.Clone(slices.DeleteFunc(object.Status.Conditions, isOther)),
 		}
 	case *corev1.Pod:

@@ -40,6 +40,7 @@ func TestBuildsInBursts(t *testing.T) {
 			{30, e.awaitRoom, nothing, false},
 			{20, nothing, e.awaitRoom, true},
 			{60, e.awaitRoom, func() {}, true},
+			{200, nothing, func() {}, false},
 		} {
 			burst.before()
 			names := e.startBuilds(i, burst.builds)

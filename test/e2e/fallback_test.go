@@ -21,6 +21,7 @@ func fallbackCases() []testCase {
 		{"a Job falls back", aJobFallsBack},
 		{"a Job borrows again", aJobBorrowsAgain},
 		{"a bare pod is lent its placeholder's room", aBarePodIsLentItsPlaceholdersRoom},
+		{"placeholders leave slots for their borrowers", placeholdersLeaveSlots},
 		{"a converted manifest falls back", aConvertedManifestFallsBack},
 		{"a fallback that would not help", aFallbackThatWouldNotHelp},
 		{"gated time is not waiting", gatedTimeIsNotWaiting},
@@ -161,6 +162,31 @@ func aBarePodIsLentItsPlaceholdersRoom(e *env) {
 	_, err = admit[corev1.Pod](e, f.Name, barePod("other", "", onFleet(f, "Always", 1)),
 		"--as=system:serviceaccount:"+cluster.Namespace+":"+borrow.ControllerName, "--validate=false")
 	e.must(unless(strings.Contains(fmt.Sprint(err), "may create only a placeholder"), "another pod gave %v", err))
+}
+
+func placeholdersLeaveSlots(e *env) {
+	const builds = 8
+	f := e.lendingFleet()
+	e.kubectl("patch", "node", f.Nodes[0], "--subresource=status", `--patch={"status":{"allocatable":{"pods":"5"}}}`)
+	e.must(f.Offer(e.ctx, f.Nodes[0], workload.Amount{}))
+	small := strings.Replace(onFleet(f, "Never", 1), "cpu: 1", "cpu: 100m", 1)
+	small = strings.Replace(small, "nodeSelector: {", "nodeSelector: {pool: later, ", 1)
+	var manifests []string
+	for i := range builds {
+		manifests = append(manifests, barePod(fmt.Sprint("build-", i), waitFor("0s"), small))
+	}
+	e.apply(f.Name, manifests...)
+	_, err := f.Settle(e.ctx, 2*builds)
+	e.must(err)
+	nodes := e.simulateNodes(f, workload.Amount{}, time.Second)
+	e.must(f.Label(e.ctx, f.Nodes[0], map[string]string{"pool": "later"}))
+	e.await(func() error {
+		isLeft := func(pod corev1.Pod) bool { return pod.Status.Phase != corev1.PodSucceeded }
+		return unless(!slices.ContainsFunc(e.podsIn(f.Name), isLeft), "%s", e.kubectl("get", "pods", "-n", f.Name))
+	})
+	if wait := nodes.longestWait(); wait >= 90*time.Second {
+		e.Errorf("a build waited %v", wait)
+	}
 }
 
 func aConvertedManifestFallsBack(e *env) {

@@ -77,6 +77,9 @@ func (s *simulatedNodes) round(ctx context.Context) {
 		}
 	}
 	for _, node := range nodes.Items {
+		if other := node.Labels["fleet"]; other != "" && other != s.Name {
+			continue
+		}
 		offer := needed[node.Name]
 		if slices.Contains(s.Nodes, node.Name) {
 			offer = offer.Max(s.offer)

@@ -18,8 +18,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/apimachinery/pkg/util/cache"
-	clientcache "k8s.io/client-go/tools/cache"
+	corelisters "k8s.io/client-go/listers/core/v1"
+	"k8s.io/client-go/tools/cache"
 
 	"github.com/headroom-dev/headroom/api"
 	"github.com/headroom-dev/headroom/central/controller/work"
@@ -39,11 +39,16 @@ type controller struct {
 	// Jobs have a queue of their own, so that thousands of their pods do not hold up a build's.
 	jobQueue, podQueue work.Queue[group]
 
-	pods, placeholders, jobs, namespaces, classes clientcache.SharedIndexInformer
+	pods, placeholders, jobs, namespaces, classes cache.SharedIndexInformer
 
-	// A restart loses these, which only makes a pod fall back sooner or later than it should. Each is by UID, but for
-	// refusals: when a pod's gate went, the nodes that failed it, the Jobs that have fallen back, and what was told.
-	ungated, failedNodes, fellBack, told, refusals *cache.Expiring
+	nodes corelisters.NodeLister
+
+	// A restart loses these, which only makes a pod fall back sooner or later than it should.
+	ungatedAt   memory[types.UID, time.Time]
+	failedNodes memory[types.UID, []string]
+	fellBack    memory[group, bool]
+	told        memory[topic, string]
+	refusals    memory[size, string]
 }
 
 // New has informers of its own, since it needs only the batch pods and the placeholders.
@@ -51,18 +56,23 @@ func New(ctx context.Context, cluster work.Cluster, registry prometheus.Register
 	c := &controller{
 		Cluster:  cluster,
 		jobQueue: work.NewQueue[group](ctx, "fallback"), podQueue: work.NewQueue[group](ctx, "fallback"),
-		ungated: cache.NewExpiring(), failedNodes: cache.NewExpiring(), fellBack: cache.NewExpiring(),
-		told: cache.NewExpiring(), refusals: cache.NewExpiring(),
+		nodes: cluster.Informers.Core().V1().Nodes().Lister(),
+
+		ungatedAt:   newMemory[types.UID, time.Time](remembered),
+		failedNodes: newMemory[types.UID, []string](remembered),
+		fellBack:    newMemory[group, bool](remembered),
+		told:        newMemory[topic, string](remembered / 2),
+		refusals:    newMemory[size, string](refusalLasts),
 	}
 	return func(ctx context.Context) {
-		var synced []clientcache.InformerSynced
-		for _, informer := range []clientcache.SharedIndexInformer{
+		var synced []cache.InformerSynced
+		for _, informer := range []cache.SharedIndexInformer{
 			c.pods, c.placeholders, c.jobs, c.namespaces, c.classes,
 		} {
 			go informer.RunWithContext(ctx)
 			synced = append(synced, informer.HasSynced)
 		}
-		if !clientcache.WaitForCacheSync(ctx.Done(), synced...) {
+		if !cache.WaitForCacheSync(ctx.Done(), synced...) {
 			return
 		}
 		registerPending(registry, c.pods.GetStore())
@@ -76,14 +86,14 @@ func New(ctx context.Context, cluster work.Cluster, registry prometheus.Register
 
 func (c *controller) watch() error {
 	inform := func(
-		client clientcache.Getter, resource string, kind runtime.Object, labels, fields string,
-	) clientcache.SharedIndexInformer {
-		listWatch := clientcache.NewFilteredListWatchFromClient(client, resource, metav1.NamespaceAll,
+		client cache.Getter, resource string, kind runtime.Object, labels, fields string,
+	) cache.SharedIndexInformer {
+		listWatch := cache.NewFilteredListWatchFromClient(client, resource, metav1.NamespaceAll,
 			func(options *metav1.ListOptions) {
 				options.LabelSelector = labels
 				options.FieldSelector = fields
 			})
-		return clientcache.NewSharedIndexInformer(listWatch, kind, resync, clientcache.Indexers{byGroup: indexByGroup})
+		return cache.NewSharedIndexInformer(listWatch, kind, resync, cache.Indexers{byGroup: indexByGroup})
 	}
 	core := c.Client.CoreV1().RESTClient()
 	c.namespaces = inform(core, "namespaces", &corev1.Namespace{}, "", "")

@@ -22,14 +22,14 @@ func (c *controller) noteUngating(before, after *corev1.Pod) {
 		return
 	}
 	if after == nil || after.Spec.NodeName != "" {
-		c.ungated.Delete(before.UID)
+		c.ungatedAt.forget(before.UID)
 		return
 	}
 	was := borrow.Scheduled(before).Reason
 	_, waits := borrow.UnschedulableSince(after)
-	_, noted := c.ungated.Get(after.UID)
+	_, noted := c.ungatedAt.get(after.UID)
 	if waits && !noted && (was == corev1.PodReasonSchedulingGated || was == marks.ReasonWaiting) {
-		c.ungated.Set(after.UID, time.Now().Truncate(time.Second), remembered)
+		c.ungatedAt.set(after.UID, time.Now().Truncate(time.Second))
 	}
 }
 
@@ -57,11 +57,11 @@ func (c *controller) isDue(ctx context.Context, s state, pod *corev1.Pod) (bool,
 	if !waits {
 		return false, nil
 	}
-	if ungated, found := c.ungated.Get(pod.UID); found && since.Before(ungated.(time.Time)) {
-		return false, c.restartWait(ctx, pod, ungated.(time.Time))
+	if ungated, found := c.ungatedAt.get(pod.UID); found && since.Before(ungated) {
+		return false, c.restartWait(ctx, pod, ungated)
 	}
 	wait, fallsBack := c.wait(s, pod)
-	if _, again := c.fellBack.Get(s.uid); again {
+	if _, again := c.fellBack.get(s.group); again {
 		wait = 0
 	}
 	left := time.Until(since.Add(wait))
@@ -84,11 +84,16 @@ func (c *controller) patch(ctx context.Context, pod *corev1.Pod, patch []byte, s
 	return err
 }
 
+type topic struct {
+	group
+	reason string
+}
+
 // tell records an Event, unless it is the group's last one again.
 func (c *controller) tell(s state, pod *corev1.Pod, kind, reason, message string) {
-	key := [2]string{string(s.uid), reason}
-	if last, _ := c.told.Get(key); last != message {
-		c.told.Set(key, message, remembered/2)
+	key := topic{s.group, reason}
+	if last, _ := c.told.get(key); last != message {
+		c.told.set(key, message)
 		c.Events.Event(s.subject(pod), kind, reason, plaintext.Line(message))
 	}
 }

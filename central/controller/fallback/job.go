@@ -84,7 +84,7 @@ func (c *controller) list(ctx context.Context, s state, pod *corev1.Pod) error {
 	if err := c.AnnotateClass(ctx, borrow.FallbackPrefix+string(s.uid), timeIn(listedFor)); err != nil {
 		return err
 	}
-	c.fellBack.Set(s.uid, true, remembered)
+	c.fellBack.set(s.group, true)
 	wait, _ := c.wait(s, pod)
 	c.tell(s, pod, corev1.EventTypeNormal, "FellBack",
 		fmt.Sprintf("A pod found no lent capacity in %v, so this Job's waiting pods use ordinary capacity", wait))

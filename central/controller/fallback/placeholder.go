@@ -27,18 +27,19 @@ const (
 	nobody     int64     = 65532
 )
 
+type size struct {
+	namespace string
+	workload.Amount
+}
+
 // create returns the API server's refusal as text. selector narrows the nodes that the pod itself may go to.
 func (c *controller) create(
 	ctx context.Context, s state, pod *corev1.Pod, selector labels.Set,
 ) (refusal string, err error) {
-	type size struct {
-		namespace string
-		workload.Amount
-	}
 	key := size{pod.Namespace, borrow.Amount(pod)}
-	if last, found := c.refusals.Get(key); found {
+	if last, found := c.refusals.get(key); found {
 		c.syncAfter(s.group, refusalLasts)
-		return last.(string), nil
+		return last, nil
 	}
 	pods := c.Client.CoreV1().Pods(pod.Namespace)
 	whole, err := pods.Get(ctx, pod.Name, metav1.GetOptions{})
@@ -47,8 +48,8 @@ func (c *controller) create(
 	}
 	placeholder := newPlaceholder(whole, c.PlaceholderImage)
 	placeholder.Spec.NodeSelector = labels.Merge(selector, whole.Spec.NodeSelector)
-	if failed, found := c.failedNodes.Get(pod.UID); found {
-		avoid(&placeholder.Spec, failed.([]string))
+	if failed, found := c.failedNodes.get(pod.UID); found {
+		avoid(&placeholder.Spec, failed)
 	}
 	_, err = pods.Create(ctx, placeholder, metav1.CreateOptions{})
 	switch {
@@ -56,7 +57,7 @@ func (c *controller) create(
 		return "", nil
 	case apierrors.IsForbidden(err) || apierrors.IsInvalid(err) || apierrors.IsBadRequest(err):
 		refusal = strings.ReplaceAll(err.Error(), `pods "`+placeholder.Name+`" is forbidden: `, "")
-		c.refusals.Set(key, refusal, refusalLasts)
+		c.refusals.set(key, refusal)
 		c.syncAfter(s.group, refusalLasts)
 		return refusal, nil
 	}
@@ -104,6 +105,7 @@ func newPlaceholder(pod *corev1.Pod, image string) *corev1.Pod {
 		placeholder.Labels[jobLabel] = string(job.UID)
 	}
 	softenAntiAffinity(placeholder.Spec.Affinity)
+	avoidCrowdedNodes(&placeholder.Spec)
 	// A claim is not mounted, but it ties the placeholder to its volume's zone.
 	for _, volume := range pod.Spec.Volumes {
 		if volume.PersistentVolumeClaim != nil {

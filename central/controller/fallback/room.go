@@ -19,6 +19,8 @@ const arrivalTime = 2 * time.Minute
 func (c *controller) holdRoom(ctx context.Context, s state, pod *corev1.Pod) error {
 	placeholder := s.placeholders[pod.UID]
 	switch {
+	case pod.Spec.NodeName != "" && placeholder != nil && isCrowded(placeholder):
+		return c.setCrowded(ctx, placeholder, false)
 	case pod.Spec.NodeName != "":
 		return nil
 	case placeholder == nil:
@@ -26,7 +28,7 @@ func (c *controller) holdRoom(ctx context.Context, s state, pod *corev1.Pod) err
 	case placeholder.Spec.NodeName == "":
 		return nil
 	case pod.Status.NominatedNodeName != placeholder.Spec.NodeName:
-		return c.nominate(ctx, pod, placeholder.Spec.NodeName)
+		return c.nominate(ctx, pod, placeholder)
 	}
 	since, err := time.Parse(time.RFC3339, placeholder.Annotations[workload.PlaceholderLendsKey])
 	if err != nil {
@@ -36,9 +38,8 @@ func (c *controller) holdRoom(ctx context.Context, s state, pod *corev1.Pod) err
 		c.syncAfter(s.group, left)
 		return nil
 	}
-	known, _ := c.failedNodes.Get(pod.UID)
-	failed, _ := known.([]string)
-	c.failedNodes.Set(pod.UID, append(slices.Clip(failed), placeholder.Spec.NodeName), remembered)
+	failed, _ := c.failedNodes.get(pod.UID)
+	c.failedNodes.set(pod.UID, append(slices.Clip(failed), placeholder.Spec.NodeName))
 	c.tell(s, pod, corev1.EventTypeWarning, "CannotFallBack",
 		"The pod could not use the room that was held on "+placeholder.Spec.NodeName+", so another node is tried")
 	return c.remove(ctx, placeholder)
@@ -60,9 +61,12 @@ func (c *controller) tellRefusal(s state, pod *corev1.Pod, refusal string) {
 		"It goes on waiting for lent capacity, since an ordinary pod of its size is refused: "+refusal)
 }
 
-func (c *controller) nominate(ctx context.Context, pod *corev1.Pod, node string) error {
+func (c *controller) nominate(ctx context.Context, pod, placeholder *corev1.Pod) error {
+	if stays, err := c.claimSlot(ctx, placeholder); !stays {
+		return err
+	}
 	const format = `{"metadata":{"resourceVersion":%q},"status":{"nominatedNodeName":%q}}`
-	return c.patch(ctx, pod, fmt.Appendf(nil, format, pod.ResourceVersion, node), "status")
+	return c.patch(ctx, pod, fmt.Appendf(nil, format, pod.ResourceVersion, placeholder.Spec.NodeName), "status")
 }
 
 func (c *controller) lend(ctx context.Context, s state, pod, placeholder *corev1.Pod) error {
@@ -76,7 +80,7 @@ func (c *controller) lend(ctx context.Context, s state, pod, placeholder *corev1
 	c.tell(s, pod, corev1.EventTypeNormal, "FellBack",
 		fmt.Sprintf("It found no lent capacity in %v, so a placeholder holds ordinary room for it", wait))
 	if s.isJob {
-		c.fellBack.Set(s.uid, true, remembered)
+		c.fellBack.set(s.group, true)
 	}
 	return nil
 }

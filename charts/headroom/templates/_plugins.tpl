@@ -51,7 +51,7 @@
 {{- define "headroom.controllerRules" -}}
 - {apiGroups: [""], resources: [events], verbs: [create, patch]}
 {{- if has "fallback" . }}
-- {apiGroups: [""], resources: [namespaces], verbs: [list, watch]}
+- {apiGroups: [""], resources: [namespaces, nodes], verbs: [list, watch]}
 - {apiGroups: [batch], resources: [jobs], verbs: [list, watch]}
 - {apiGroups: [""], resources: [pods], verbs: [get, list, watch, create, patch, delete]}
 - {apiGroups: [""], resources: [pods/status], verbs: [patch]}

@@ -122,7 +122,8 @@ spec:
     - expression: >-
         variables.resource != "pods" || request.operation == "DELETE" ||
           variables.after.spec == variables.before.spec &&
-          variables.pairs.all(p, p[0].?labels == p[1].?labels && p[0].?ownerReferences == p[1].?ownerReferences &&
+          variables.pairs.all(p, p[0].?ownerReferences == p[1].?ownerReferences &&
+            p[0].?labels.orValue({}).all(key, p[0].labels[?key] == p[1].?labels[?key] || key == "placeholder.headroom.dev/crowded") &&
             p[0].?annotations.orValue({}).all(key, p[0].annotations[?key] == p[1].?annotations[?key] ||
               key in ["controller.kubernetes.io/pod-deletion-cost", "headroom.dev/deletion-cost", "placeholder.headroom.dev/lends-since"]))
       message: the controller may change only a pod's finalizers and its deletion cost
