@@ -92,6 +92,8 @@ type agent struct {
 	allocator  *pinning.Allocator
 	latencies  *latency.Reader
 	trials     *requests.Trials
+	// meter belongs to the loop.
+	meter metrics.Meter
 
 	// These are set once the cgroups have been found.
 	cgroups lockedCgroups

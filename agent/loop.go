@@ -39,6 +39,9 @@ func (a *agent) loop(ctx context.Context, sampler *metrics.Sampler, engine *qos.
 
 		for _, outcome := range a.evictor.Outcomes() {
 			engine.Learn(outcome)
+			if outcome.Answer == plan.Accepted {
+				a.meter.AddEviction(outcome.Eviction)
+			}
 		}
 		engine.AskTrial(a.trials.Asked())
 		decision = engine.Decide(snapshot, settings)
@@ -51,11 +54,12 @@ func (a *agent) loop(ctx context.Context, sampler *metrics.Sampler, engine *qos.
 		a.advertiser.Submit(decision.Offer)
 		a.evictor.Submit(decision.Evictions)
 
-		a.recorder.Add(slices.Concat(records, decision.Refusals, decision.WouldDo)...)
+		a.recorder.Add(slices.Concat(records, decision.Refusals, decision.Warnings, decision.WouldDo)...)
 		if full {
 			a.reclaimer.Submit(decision.Reclaims)
 			a.latencies.Submit(ctx, decision.Scrape, len(snapshot.BatchPods()) > 0, decision.Trial.Subject)
 			a.trials.Submit(decision.Trial)
+			a.meter.Add(snapshot, decision.PausedAt)
 			a.report(snapshot, decision, configStatus, failures)
 		}
 		a.telemetry.TickEnded(now, full)

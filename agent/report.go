@@ -26,6 +26,7 @@ func (a *agent) report(s *metrics.Snapshot, decision *qos.Decision, config api.C
 		Features:  a.features(s, decision, failures),
 		Config:    config,
 		GPUs:      a.gpus.View(),
+		Meter:     a.meter.Clone(),
 	}
 	a.latest.Store(r)
 	// The first tick has no rates yet, so publishing it would show a false failure.
@@ -39,6 +40,7 @@ func (a *agent) report(s *metrics.Snapshot, decision *qos.Decision, config api.C
 		},
 		Limits: decision.Saved,
 		Peaks:  decision.Peaks,
+		Meter:  r.Meter,
 		Pods:   a.cluster.ToStore(),
 	})
 	// A publisher that is behind wants only the latest.

@@ -38,6 +38,7 @@ func newAgent(o Options, store *state.Store, client *kube.Client) (*agent, error
 		Options:        o,
 		client:         client,
 		store:          store,
+		meter:          store.Meter(),
 		latencies:      latency.NewReader(o.StandIns.Scrapes),
 		trials:         requests.NewTrials(client, o.NodeName, o.Log),
 		pinSaver:       state.NewPinSaver(store),

@@ -50,7 +50,7 @@ func TestParseConfigNamesTheFault(t *testing.T) {
 			"unknown key; the keys here are " +
 				"mode, classes, cpu, memory, disk, network, runQueueDelay, requestLatency, " +
 				"latencyTarget, trial, report, " +
-				"lending, eviction, limits, topology, rdt, gpu, nodes",
+				"lending, parking, eviction, limits, topology, rdt, gpu, nodes",
 		},
 		{"network: {qos: {linkRate: 1000}}", `network.qos.linkRate: "1000" is not bits a second`},
 		{"network: {qos: {linkRate: 125MB}}", `"125MB" is not bits a second`},

@@ -22,6 +22,7 @@ func AddToScheme(s *runtime.Scheme) error {
 	gv := schema.GroupVersion{Group: Group, Version: Version}
 	s.AddKnownTypes(gv, &NodeMetric{}, &NodeMetricList{}, &NodeTopology{}, &NodeTopologyList{})
 	s.AddKnownTypes(gv, &Trial{}, &TrialList{}, &HistoryRequest{}, &HistoryRequestList{})
+	s.AddKnownTypes(gv, &Ledger{}, &LedgerList{}, &Usage{}, &UsageList{})
 	metav1.AddToGroupVersion(s, gv)
 	return nil
 }

@@ -28,6 +28,7 @@ const (
 	FeatureGPU              FeatureName = "GPU"
 	FeatureGPUPlugin        FeatureName = "GPUPlugin"
 	FeatureTopology         FeatureName = "Topology"
+	FeatureParking          FeatureName = "Parking"
 	FeatureEviction         FeatureName = "Eviction"
 	FeatureLending          FeatureName = "Lending"
 	FeatureNRI              FeatureName = "NRI"

@@ -75,6 +75,9 @@ type NodeMetricStatus struct {
 	Network []NICUse `json:"network,omitempty"`
 	// Lending shows how the capacity that the node lends to batch pods is calculated.
 	Lending *Lending `json:"lending,omitempty"`
+	// Usage holds the counters from which the controller keeps the Ledgers, by namespace.
+	// +mapType=atomic
+	Usage map[string]UsageCounter `json:"usage,omitempty"`
 	// Features holds each feature's actual state on the node.
 	// +listType=atomic
 	Features []Feature `json:"features,omitempty"`

@@ -1,6 +1,7 @@
 package api
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 
@@ -14,6 +15,7 @@ const (
 	MemoryQoSKey = Group + "/memory-qos"
 	PinningKey   = Group + "/pinning"
 	LendingKey   = Group + "/lending"
+	ParkingKey   = Group + "/parking"
 	EvictionKey  = Group + "/eviction"
 	// LimitsKey holds the limits that Kubernetes cannot resize.
 	LimitsKey = Group + "/limits"
@@ -22,12 +24,14 @@ const (
 const maxAnnotationBytes = 16 << 10
 
 func overrideKeys() []string {
-	return []string{CPUBurstKey, MemoryQoSKey, PinningKey, LendingKey, EvictionKey, LimitsKey, LatencyTargetKey}
+	return []string{
+		CPUBurstKey, MemoryQoSKey, PinningKey, LendingKey, ParkingKey, EvictionKey, LimitsKey, LatencyTargetKey,
+	}
 }
 
 // Overrides holds a pod's validated annotations. The zero value overrides nothing.
 type Overrides struct {
-	burst, memory, pinning, lending, eviction *yaml.Node
+	burst, memory, pinning, lending, parking, eviction *yaml.Node
 	// Limits is the content of LimitsKey.
 	Limits Limits
 	// LatencyTarget is the content of LatencyTargetKey, and nil without it.
@@ -79,7 +83,7 @@ func (o Overrides) Apply(node Settings) Settings {
 }
 
 func (o Overrides) resolve(node Settings) (Settings, []string) {
-	if o.burst == nil && o.memory == nil && o.pinning == nil && o.lending == nil && o.eviction == nil {
+	if cmp.Or(o.burst, o.memory, o.pinning, o.lending, o.parking, o.eviction) == nil {
 		node.CPU.Burst.Enabled = node.CPU.Burst.Enabled && !node.CPU.Burst.OptIn
 		return node, nil
 	}
@@ -107,6 +111,7 @@ func (o *Overrides) blocks(s *Settings) []override {
 		{MemoryQoSKey, "memory.qos", &o.memory, s.Memory.QoS.podKeys()},
 		{PinningKey, "cpu.pinning", &o.pinning, s.CPU.Pinning.podKeys()},
 		{LendingKey, "lending", &o.lending, []key{{"enabled", boolean(&s.Lending.Enabled)}}},
+		{ParkingKey, "parking", &o.parking, []key{{"enabled", boolean(&s.Parking.Enabled)}}},
 		{EvictionKey, "eviction", &o.eviction, []key{{"enabled", boolean(&s.Eviction.Enabled)}}},
 	}
 }

@@ -38,6 +38,7 @@ func (o Overrides) limitTo(node Settings, pod *Settings) (capped []string) {
 	// To turn these on gives a pod nothing, so it is not told.
 	pod.Memory.QoS.Enabled = pod.Memory.QoS.Enabled && node.Memory.QoS.Enabled
 	pod.Lending.Enabled = pod.Lending.Enabled && node.Lending.Enabled
+	pod.Parking.Enabled = pod.Parking.Enabled && node.Parking.Enabled
 	pod.Eviction.Enabled = pod.Eviction.Enabled && node.Eviction.Enabled
 	return capped
 }

@@ -22,6 +22,7 @@ type Settings struct {
 	Disk     DiskSettings
 	Network  NetworkSettings
 	Lending  LendingSettings
+	Parking  ParkingSettings
 	Eviction EvictionSettings
 	Limits   LimitsSettings
 	Topology TopologySettings
@@ -55,6 +56,7 @@ func DefaultSettings() Settings {
 		Disk:     defaultDisk(),
 		Network:  defaultNetwork(),
 		Lending:  defaultLending(),
+		Parking:  defaultParking(),
 		Eviction: defaultEviction(),
 		Limits:   LimitsSettings{Enabled: true},
 		RDT:      defaultRDT(),
@@ -93,6 +95,7 @@ func (s *Settings) keys() []key {
 			key{"maxInterval", duration(&s.Report.MaxInterval, time.Minute, 6*time.Minute)},
 		)},
 		{"lending", block(s.Lending.keys()...)},
+		{"parking", block(s.Parking.keys()...)},
 		{"eviction", block(s.Eviction.keys()...)},
 		{"limits", block(
 			key{"enabled", boolean(&s.Limits.Enabled)},

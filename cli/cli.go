@@ -16,7 +16,7 @@ func Command() *cobra.Command {
 	root.AddCommand(
 		doctorCommand(k), statusCommand(k), topCommand(k), explainCommand(k), trialCommand(k), savingsCommand(k),
 		resizeCommand(k), convertCommand(k), configCommand(k), reportCommand(k), cleanupCommand(k), topologyCommand(),
-		versionCommand(k),
+		usageCommand(k), versionCommand(k),
 	)
 	endWhenInterrupted(root, k)
 	return root

@@ -67,6 +67,9 @@ func explainJob(cmd *cobra.Command, k *kube, name string, output *format) error 
 		if account.Fallback != "" {
 			s.line("Fallback: %s", account.Fallback)
 		}
+		for _, eviction := range account.Evictions {
+			s.line("Eviction: %s", eviction)
+		}
 		if len(account.Waiting) == 0 {
 			s.line("It waits for nothing.")
 		}

@@ -16,6 +16,7 @@ import (
 	"github.com/spf13/cobra"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/resource"
+	"k8s.io/apimachinery/pkg/util/duration"
 	"k8s.io/utils/ptr"
 
 	"github.com/headroom-dev/headroom/api"
@@ -42,12 +43,15 @@ type page struct {
 	Made     time.Time
 	Window   string
 	Warnings []string
-	// Savings and Health are nil if they are unknown.
-	Savings   *savings.Estimate
-	Health    *pageHealth
-	Services  []pageService
-	Incidents []pageIncident
-	// Namespace is set on the page of a namespace's owner, which has only the two above.
+	// Usage, Savings and Health are nil if they are unknown.
+	Usage    *pageUsage
+	Savings  *savings.Estimate
+	Health   *pageHealth
+	Services []pageService
+	// Targets counts the workloads with a latency target, and TargetsMet those that met it in 95% of their minutes.
+	Targets, TargetsMet int
+	Incidents           []pageIncident
+	// Namespace is set on the page of a namespace's owner, which has no savings and no nodes.
 	Namespace string
 
 	Total           int
@@ -70,7 +74,7 @@ type pageNode struct {
 func reportCommand(k *kube) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:               "report [NODE...]",
-		Short:             "Write one self-contained HTML page on savings, services' health and the nodes",
+		Short:             "Write one HTML page on what was saved, services' latency, lost work and the nodes",
 		ValidArgsFunction: k.names("nodes"),
 	}
 	selector := selectorFlag(cmd, "nodes")
@@ -88,15 +92,22 @@ func reportCommand(k *kube) *cobra.Command {
 		if err != nil {
 			return err
 		}
-		nodes, err := c.Nodes(cmd.Context(), *selector, names...)
+		isForNodes := len(names) > 0 || *selector != ""
+		isForTeam := k.overrides.Context.Namespace != "" && !isForNodes
 		var p *page
-		if apierrors.IsForbidden(err) && len(names) == 0 && *selector == "" {
+		if !isForTeam {
+			p, err = gather(cmd.Context(), c, *selector, names, span, options)
+		}
+		if isForTeam || apierrors.IsForbidden(err) && !isForNodes {
 			p, err = gatherForOwner(cmd.Context(), c, k.namespace())
-		} else if err == nil {
-			p, err = gather(cmd.Context(), c, nodes, span, options)
 		}
 		if err != nil {
 			return err
+		}
+		if ledgers, err := c.Ledgers(cmd.Context(), p.Namespace); err == nil {
+			p.addUsage(ledgers, options.Prices[""])
+		} else {
+			p.Warnings = append(p.Warnings, "What was borrowed and lost is unknown: "+err.Error())
 		}
 		var html bytes.Buffer
 		if err := p.render(&html); err != nil {
@@ -118,8 +129,12 @@ func reportCommand(k *kube) *cobra.Command {
 
 // gather collects the page's data. What cannot be read, as when the caller lacks permission, becomes a warning.
 func gather(
-	ctx context.Context, c *remote.Cluster, nodes []remote.Node, span time.Duration, options savings.Options,
+	ctx context.Context, c *remote.Cluster, selector string, only []string, span time.Duration, options savings.Options,
 ) (*page, error) {
+	nodes, err := c.Nodes(ctx, selector, only...)
+	if err != nil {
+		return nil, err
+	}
 	topologies, err := c.Topologies(ctx)
 	if err != nil {
 		return nil, err
@@ -151,16 +166,16 @@ func gather(
 	return p, nil
 }
 
-func newPage(fleet savings.Fleet, topologies []api.NodeTopology, span time.Duration, now time.Time) *page {
+func newPage(fleet *savings.Fleet, topologies []api.NodeTopology, span time.Duration, now time.Time) *page {
 	p := &page{
 		Made:      now.UTC(),
 		Window:    strings.NewReplacer("h0m0s", "h", "m0s", "m").Replace(span.String()),
 		Total:     len(fleet.Nodes),
 		Health:    healthOf(fleet.Histories, now.UTC()),
-		Services:  servicesOf(fleet.Histories),
 		Incidents: incidentsOf(fleet.Histories),
 		Histogram: make([]int32, 10),
 	}
+	p.addServices(fleet.Histories)
 	for _, n := range fleet.Nodes {
 		p.add(pageNode{nodeUse: useOf(n, span), State: statusOf(n)})
 	}
@@ -184,10 +199,10 @@ func newPage(fleet savings.Fleet, topologies []api.NodeTopology, span time.Durat
 	return p
 }
 
-func (p *page) addSavings(fleet savings.Fleet, options savings.Options) error {
+func (p *page) addSavings(fleet *savings.Fleet, options savings.Options) error {
 	// The page has its own warning for this.
 	fleet.HistoryErr = nil
-	estimate, err := savings.Of(fleet, options, p.Made)
+	estimate, err := savings.Of(fleet, options)
 	if err != nil {
 		return err
 	}
@@ -230,10 +245,12 @@ func (p *page) render(into *bytes.Buffer) error {
 		"share": func(part, whole workload.Amount) api.Percent {
 			return api.Percent(100 * part.CPU / max(1, whole.CPU))
 		},
-		"cpus":   func(a workload.Amount) string { return rough(float64(a.CPU)/1000) + " CPUs" },
-		"rough":  rough,
-		"minute": func(t time.Time) string { return t.UTC().Format("Jan 2 15:04") },
-		"time":   func(t time.Time) string { return t.UTC().Format(time.DateTime) },
+		"cpus":  func(a workload.Amount) string { return rough(float64(a.CPU)/1000) + " CPUs" },
+		"rough": rough, "hours": hours, "heldBack": heldBackText,
+		"seconds":      func(n int64) string { return duration.HumanDuration(time.Duration(n) * time.Second) },
+		"milliseconds": func(n int64) string { return duration.HumanDuration(time.Duration(n) * time.Millisecond) },
+		"minute":       func(t time.Time) string { return t.UTC().Format("Jan 2 15:04") },
+		"time":         func(t time.Time) string { return t.UTC().Format(time.DateTime) },
 	}).Parse(reportTemplate)
 	if err != nil {
 		return err

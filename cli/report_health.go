@@ -83,10 +83,13 @@ func healthOf(histories map[string]health.Summary, now time.Time) *pageHealth {
 	return h
 }
 
+// incidentsOf leaves out pods that only ran into their own limits, as builds do all day.
 func incidentsOf(histories map[string]health.Summary) (all []pageIncident) {
 	for _, node := range slices.Sorted(maps.Keys(histories)) {
 		for _, incident := range histories[node].Incidents {
-			all = append(all, pageIncident{incident, node})
+			if incident.Cause != harm.OwnLimit || incident.Causes[harm.Batch] > 0 {
+				all = append(all, pageIncident{incident, node})
+			}
 		}
 	}
 	slices.SortStableFunc(all, func(a, b pageIncident) int { return health.WorstFirst(a.Incident, b.Incident) })

@@ -32,7 +32,7 @@ func parsed[T corev1.Node | corev1.Pod | api.NodeMetricStatus](t *testing.T, tex
 
 // evenFleet has nodes of 16 CPUs. On each, a service requests 8 and uses 2, and two Jobs request and use 3 each.
 // podSpec is added to the services' spec.
-func evenFleet(t *testing.T, nodes int, podSpec string) savings.Fleet {
+func evenFleet(t *testing.T, nodes int, podSpec string) *savings.Fleet {
 	t.Helper()
 	node := parsed[corev1.Node](t, `{metadata: {labels: {karpenter.sh/nodepool: general}},
 		status: {allocatable: {cpu: 16, memory: 64Gi, pods: 110}}}`)
@@ -52,14 +52,14 @@ func evenFleet(t *testing.T, nodes int, podSpec string) savings.Fleet {
 		pod("shop", "web", "StatefulSet", 8, podSpec),
 		pod("data", "etl", "Job", 3, ""), pod("ci", "build", "Job", 3, ""),
 	}
-	fleet := savings.Fleet{Histories: map[string]health.Summary{}}
+	fleet := &savings.Fleet{Histories: map[string]health.Summary{}}
 	for i := range nodes {
 		n := node.DeepCopy()
 		n.Name = fmt.Sprintf("ip-10-%d-%d-17.eu-central-1.compute.internal", i/250, i%250)
 		fleet.Nodes = append(fleet.Nodes, remote.Node{Node: n, Report: report})
 		for _, p := range pods {
 			p.Spec.NodeName = n.Name
-			fleet.Pods = append(fleet.Pods, p)
+			fleet.Add(&p)
 		}
 	}
 	return fleet
@@ -67,7 +67,7 @@ func evenFleet(t *testing.T, nodes int, podSpec string) savings.Fleet {
 
 func TestSavings(t *testing.T) {
 	options := savings.Options{Prices: map[string]float64{"general": 1}}
-	e, err := savings.Of(evenFleet(t, 30, ""), options, time.Now())
+	e, err := savings.Of(evenFleet(t, 30, ""), options)
 	// A node with two services lends 11 CPUs, which is 3 Jobs, and one with one service 4. 60 Jobs need 18 nodes.
 	if err != nil || e.Removable != 12 || e.RemovableAnyway != 0 || *e.MoneyPerMonth != 12*730 ||
 		e.BatchFits.CPU != 180_000 || e.LowestOffers.CPU != 30*13_000 || len(e.Namespaces) != 2 || len(e.Warnings) > 0 {
@@ -82,7 +82,7 @@ func TestSavings(t *testing.T) {
 		"nodeSelector: {only: here}",
 		"overhead: {example.com/device: 1}",
 	} {
-		if e, err := savings.Of(evenFleet(t, 30, spec), options, time.Now()); err != nil || e.Removable != 0 {
+		if e, err := savings.Of(evenFleet(t, 30, spec), options); err != nil || e.Removable != 0 {
 			t.Errorf("with %s, %d nodes can go: %v", spec, e.Removable, err)
 		}
 	}
@@ -92,7 +92,7 @@ func TestSavings(t *testing.T) {
 		"no namespace matches":  {BatchNamespaces: []string{"spark-*"}},
 		"no node has the label": {PoolLabel: "pool"},
 	} {
-		if _, err := savings.Of(evenFleet(t, 2, ""), wrong, time.Now()); !strings.Contains(fmt.Sprint(err), want) {
+		if _, err := savings.Of(evenFleet(t, 2, ""), wrong); !strings.Contains(fmt.Sprint(err), want) {
 			t.Errorf("got %v, not %q", err, want)
 		}
 	}
@@ -102,13 +102,13 @@ func TestWorkloadsThatHaveEndedComeAfterThoseThatRequestTooLittle(t *testing.T) 
 	fleet := evenFleet(t, 1, "")
 	ended := health.WorkloadUse{Namespace: "ci", Name: "Job/ended", Minutes: 1}
 	fleet.Histories[fleet.Nodes[0].Name] = health.Summary{Workloads: []health.WorkloadUse{ended}}
-	e, err := savings.Of(fleet, savings.Options{}, time.Now())
+	e, err := savings.Of(fleet, savings.Options{})
 	if err != nil || len(e.Workloads) != 4 || e.Workloads[3].Name != ended.Name {
 		t.Errorf("got %+v, %v", e.Workloads, err)
 	}
 }
 
-func addHistories(fleet savings.Fleet, now time.Time) {
+func addHistories(fleet *savings.Fleet, now time.Time) {
 	for i, n := range fleet.Nodes {
 		var summary health.Summary
 		for hour := range chartHours {
@@ -125,6 +125,10 @@ func addHistories(fleet savings.Fleet, now time.Time) {
 			Causes:   map[harm.Cause]int{harm.Batch: i % 90},
 			Suspects: []health.Suspect{{Pod: workload.Owner{Namespace: "ci", Name: "<script>"}, Share: 90}},
 		}}
+		if i < 3 {
+			own := health.Incident{Pod: workload.Owner{Name: "at-its-limit"}, Seconds: 9000, Cause: harm.OwnLimit}
+			summary.Incidents = append(summary.Incidents, own)
+		}
 		fleet.Histories[n.Name] = summary
 	}
 }
@@ -139,6 +143,7 @@ func TestTheReportOfALargeFleet(t *testing.T) {
 	if err := p.addSavings(fleet, savings.Options{Prices: map[string]float64{"": 0.7}}); err != nil {
 		t.Fatal(err)
 	}
+	p.addUsage(aWeek(time.Now(), map[string]int64{"ci": 90_000, "data": 31_000, "ml": 4000}), 0.7)
 	if err := p.render(&html); err != nil {
 		t.Fatal(err)
 	}
@@ -150,14 +155,24 @@ func TestTheReportOfALargeFleet(t *testing.T) {
 		t.Errorf("the page has %d bytes, or markup that it should not have", len(rest))
 	}
 	for _, want := range []string{
-		"No agent has reported on " + fleet.Nodes[1500].Name, "Lending would free 799 of 1999 nodes",
-		"pod-minutes an hour", "ci/&lt;script&gt;", "<details><summary><h2>Load and lending", fleet.Nodes[1999].Name,
+		"No agent has reported on " + fleet.Nodes[1500].Name, "What did we save?", "used 1000000 CPU-hours",
+		"Lending would free 799 of 1999 nodes", "Did the services keep their latency?", "pod-minutes an hour",
+		"ci/&lt;script&gt;", "What work was lost?", "0.10% of what was borrowed", "ci/etl-7",
+		"<details><summary><h2>Load and lending", fleet.Nodes[1999].Name,
 	} {
 		var found bool
 		_, rest, found = strings.Cut(rest, want)
 		if !found {
 			t.Fatalf("the page lacks %q at its place", want)
 		}
+	}
+}
+
+func TestPodsAtTheirOwnLimitsAreNotAmongTheWorstIncidents(t *testing.T) {
+	fleet := evenFleet(t, 2, "")
+	addHistories(fleet, time.Now())
+	if incidents := incidentsOf(fleet.Histories); len(incidents) != 2 {
+		t.Errorf("got %+v", incidents)
 	}
 }
 

@@ -3,6 +3,7 @@ package cli
 import (
 	"fmt"
 	"math"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -47,7 +48,7 @@ func savingsCommand(k *kube) *cobra.Command {
 		if err != nil {
 			return err
 		}
-		estimate, err := savings.Of(fleet, options, time.Now())
+		estimate, err := savings.Of(fleet, options)
 		if err != nil {
 			return err
 		}
@@ -60,11 +61,18 @@ func savingsFlags(cmd *cobra.Command) func() (savings.Options, error) {
 	var options savings.Options
 	f := cmd.Flags()
 	f.StringSliceVar(&options.BatchNamespaces, "batch-namespaces", nil,
-		"namespaces whose pods are all batch work, beside Jobs; * matches any text")
+		"namespaces whose pods are all batch work, beside those that run to completion; * matches any text")
 	f.StringVar(&options.PoolLabel, "pool-label", "", "node label that names a pool (default: the cloud's own)")
 	prices := f.StringArray("price", nil,
 		"a node's cost for an hour, as 0.38, or for one pool as POOL=0.38; repeatable")
+	autoscaler := f.String("autoscaler", "",
+		"what removes nodes: karpenter, cluster-autoscaler or none (default: the one that runs)")
 	return func() (savings.Options, error) {
+		options.Autoscaler = savings.Autoscaler(strings.ToLower(strings.TrimSpace(*autoscaler)))
+		known := []savings.Autoscaler{"", savings.Karpenter, savings.ClusterAutoscaler, savings.ByHand}
+		if !slices.Contains(known, options.Autoscaler) {
+			return options, fmt.Errorf("--autoscaler: %.64q is not karpenter, cluster-autoscaler or none", *autoscaler)
+		}
 		options.Prices = map[string]float64{}
 		for _, text := range *prices {
 			pool, amount := "", text
@@ -72,8 +80,8 @@ func savingsFlags(cmd *cobra.Command) func() (savings.Options, error) {
 				pool = strings.TrimSpace(text[:i])
 				amount = text[i+1:]
 			}
-			price, err := strconv.ParseFloat(strings.Trim(amount, " $€£¥"), 64)
-			if err != nil || !(price > 0) || math.IsInf(price, 0) {
+			price, ok := parsePrice(amount)
+			if !ok {
 				return options, fmt.Errorf("--price: %.64q is not a price above zero, such as 0.38 or POOL=0.38", text)
 			}
 			options.Prices[pool] = price
@@ -85,8 +93,16 @@ func savingsFlags(cmd *cobra.Command) func() (savings.Options, error) {
 	}
 }
 
+func parsePrice(text string) (float64, bool) {
+	price, err := strconv.ParseFloat(strings.Trim(text, " $€£¥"), 64)
+	return price, err == nil && price > 0 && !math.IsInf(price, 0)
+}
+
 func drawSavings(s *screen, e savings.Estimate, wide bool) {
 	s.line("%s", savingsHeadline(e))
+	for _, held := range e.HeldBack {
+		s.line("%s", heldBackText(held))
+	}
 	s.line("History: %s. Amounts are CPUs, and GiB of memory.", minutesText(e.HistoryMinutes))
 	for _, warning := range e.Warnings {
 		s.line("Warning: %s.", warning)
@@ -104,6 +120,9 @@ func drawSavings(s *screen, e savings.Estimate, wide bool) {
 	}
 	s.line("")
 	s.table(rows)
+	s.line("As they are, the nodes could lend %s. LOWEST OFFERS is without the batch work that would borrow,",
+		large(e.LendableNow))
+	s.line("and without the unused requests that are held back for new pods, or until a day has been measured.")
 
 	rows = [][]string{{"NAMESPACE", "BATCH PODS", "HOLDS", "FITS"}}
 	for _, n := range e.Namespaces {
@@ -143,13 +162,19 @@ func drawTop(s *screen, title string, rows [][]string, wide bool) {
 
 func savingsHeadline(e savings.Estimate) string {
 	text := fmt.Sprintf("Lending would free %d of %d nodes", e.Freed(), e.Nodes)
-	if e.MoneyPerMonth != nil {
+	if e.Freed() == 0 {
+		text = "Lending would free no node of this fleet, because " + e.Cause
+	} else if e.MoneyPerMonth != nil {
 		text += ", which cost " + money(e.MoneyPerMonth) + " a month"
 	}
 	if e.RemovableAnyway > 0 {
 		text += fmt.Sprintf(". Tighter packing alone would free another %d", e.RemovableAnyway)
 	}
 	return text + "."
+}
+
+func heldBackText(held savings.HeldBack) string {
+	return fmt.Sprintf("Another %d could go, but for %s.", held.Nodes, strings.Join(held.By, " and "))
 }
 
 func minutesText(minutes int) string {

@@ -62,6 +62,8 @@ type nodeUse struct {
 	// Lent is the capacity that the node offers to batch pods, and Borrowed is how much of it they request.
 	Lent     api.Resources `json:"lent"`
 	Borrowed api.Resources `json:"borrowed"`
+	// WhyLent is set where Lent is not what the node could lend.
+	WhyLent string `json:"whyLent,omitempty"`
 }
 
 // useOf returns a node's use. It leaves out a stale report's figures, which would be mistaken for current ones.
@@ -86,8 +88,23 @@ func useOf(n remote.Node, span time.Duration) nodeUse {
 	if l := n.Report.Lending; l != nil {
 		u.Lent = api.Resources{CPU: &l.CPU.Offered, Memory: &l.Memory.Offered}
 		u.Borrowed = api.Resources{CPU: &l.CPU.Requested, Memory: &l.Memory.Requested}
+		u.WhyLent = whyLent(l, n.Report.Config.Mode)
 	}
 	return u
+}
+
+func whyLent(l *api.Lending, mode api.Mode) string {
+	could := "it could lend " + cpuAndMemory(api.Resources{CPU: &l.CPU.Lendable, Memory: &l.Memory.Lendable})
+	isHeldUp := func(s api.LendingSum) bool { return s.Requested.Cmp(s.Lendable) > 0 }
+	switch {
+	case l.CPU.Offered.Equal(l.CPU.Lendable) && l.Memory.Offered.Equal(l.Memory.Lendable):
+		return ""
+	case mode != api.ModeEnforce:
+		return could + ", but its mode is " + string(mode)
+	case isHeldUp(l.CPU) || isHeldUp(l.Memory):
+		return could + ", but its borrowers hold more"
+	}
+	return could + ", but an offer moves once a minute, by at least 1% of the node, and is withheld in evictions"
 }
 
 func windowFlag(cmd *cobra.Command, span time.Duration) func() (time.Duration, error) {
@@ -162,6 +179,10 @@ func drawNodes(s *screen, all []nodeUse, wide bool) {
 		rows = append(rows, row)
 	}
 	s.table(rows)
+	// A large fleet always has some such node, and one shows the reason.
+	if i := slices.IndexFunc(all, func(u nodeUse) bool { return u.WhyLent != "" }); i >= 0 {
+		s.line("LENT is what a node offers now. For %s, %s.", all[i].Node, all[i].WhyLent)
+	}
 }
 
 // bars draws a histogram in one line. An empty bucket is a dot.

@@ -13,6 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/headroom-dev/headroom/api"
 	"github.com/headroom-dev/headroom/cli/remote"
@@ -29,12 +30,21 @@ type podUse struct {
 }
 
 func (u podUse) size(sortBy string) (sum float64) {
-	parts := map[string][]*resource.Quantity{
-		"cpu": {u.CPU}, "memory": {u.Memory},
-		"disk": {u.DiskRead, u.DiskWritten}, "network": {u.NetworkReceived, u.NetworkTransmitted},
+	var parts [2]*resource.Quantity
+	switch sortBy {
+	case "cpu":
+		parts[0] = u.CPU
+	case "memory":
+		parts[0] = u.Memory
+	case "disk":
+		parts = [2]*resource.Quantity{u.DiskRead, u.DiskWritten}
+	case "network":
+		parts = [2]*resource.Quantity{u.NetworkReceived, u.NetworkTransmitted}
 	}
-	for _, part := range parts[sortBy] {
-		sum += cmp.Or(part, new(resource.Quantity)).AsApproximateFloat64()
+	for _, part := range parts {
+		if part != nil {
+			sum += part.AsApproximateFloat64()
+		}
 	}
 	return sum
 }
@@ -72,32 +82,37 @@ func topPodsCommand(k *kube) *cobra.Command {
 
 // podUses lists the use of the matching pods. It leaves out those that are in no fresh report.
 func podUses(cmd *cobra.Command, c *remote.Cluster, namespace, selector string, names []string) ([]podUse, error) {
-	pods, err := c.CoreV1().Pods(namespace).List(cmd.Context(), metav1.ListOptions{LabelSelector: selector})
-	if err != nil {
-		return nil, err
-	}
-	if len(names) > 0 {
-		pods.Items = slices.DeleteFunc(pods.Items, func(p corev1.Pod) bool { return !slices.Contains(names, p.Name) })
-	}
 	uses, err := reportedUses(cmd.Context(), c)
-	if apierrors.IsForbidden(err) && namespace != "" {
-		uses, err = ownersUses(cmd, c, pods.Items)
-	}
-	if err != nil {
+	isOwner := apierrors.IsForbidden(err) && namespace != ""
+	if err != nil && !isOwner {
 		return nil, err
 	}
 	all := []podUse{}
-	for i := range pods.Items {
-		pod := &pods.Items[i]
-		if use, found := uses[pod.UID]; found {
-			parsed := new(workload.Pod)
-			parsed.ReadResources(pod)
-			use.Namespace = pod.Namespace
-			use.Name = pod.Name
-			request := workload.Amount{CPU: parsed.Request, Memory: parsed.MemoryRequest}
-			all = append(all, podUse{use, pod.Spec.NodeName, request, parsed.Borrowed})
+	var uids []types.UID
+	nodes := sets.New[string]()
+	options := metav1.ListOptions{LabelSelector: selector}
+	err = remote.Each(cmd.Context(), c.CoreV1().Pods(namespace).List, options, func(pod *corev1.Pod) {
+		if len(names) > 0 && !slices.Contains(names, pod.Name) {
+			return
 		}
+		parsed := new(workload.Pod)
+		parsed.ReadResources(pod)
+		request := workload.Amount{CPU: parsed.Request, Memory: parsed.MemoryRequest}
+		all = append(all, podUse{
+			api.PodUse{Namespace: pod.Namespace, Name: pod.Name}, pod.Spec.NodeName, request, parsed.Borrowed,
+		})
+		uids = append(uids, pod.UID)
+		if pod.Status.Phase == corev1.PodRunning {
+			nodes.Insert(pod.Spec.NodeName)
+		}
+	})
+	if err == nil && isOwner {
+		uses, err = ownersUses(cmd, c, namespace, nodes)
 	}
+	if err != nil {
+		return nil, err
+	}
+	all = withUses(all, uids, uses)
 	for _, name := range names {
 		if !slices.ContainsFunc(all, func(u podUse) bool { return u.Name == name }) {
 			return nil, fmt.Errorf("no fresh report has a running pod named %q in %s",
@@ -108,6 +123,20 @@ func podUses(cmd *cobra.Command, c *remote.Cluster, namespace, selector string, 
 		cmd.PrintErrf("No running pods are reported in %s.\n", cmp.Or(namespace, "any namespace"))
 	}
 	return all, nil
+}
+
+// withUses leaves out the pods that have none.
+func withUses(listed []podUse, uids []types.UID, uses map[types.UID]api.PodUse) []podUse {
+	kept := listed[:0]
+	for i, pod := range listed {
+		if use, found := uses[uids[i]]; found {
+			use.Namespace = pod.Namespace
+			use.Name = pod.Name
+			pod.PodUse = use
+			kept = append(kept, pod)
+		}
+	}
+	return kept
 }
 
 func reportedUses(ctx context.Context, c *remote.Cluster) (map[types.UID]api.PodUse, error) {
@@ -122,9 +151,11 @@ func reportedUses(ctx context.Context, c *remote.Cluster) (map[types.UID]api.Pod
 }
 
 // ownersUses is for a caller who may not read the NodeMetrics, which have every namespace's pods.
-func ownersUses(cmd *cobra.Command, c *remote.Cluster, pods []corev1.Pod) (map[types.UID]api.PodUse, error) {
+func ownersUses(
+	cmd *cobra.Command, c *remote.Cluster, namespace string, nodes sets.Set[string],
+) (map[types.UID]api.PodUse, error) {
 	uses := map[types.UID]api.PodUse{}
-	for _, reply := range c.AskAsOwner(cmd.Context(), pods, 0) {
+	for _, reply := range c.AskAsOwner(cmd.Context(), namespace, nodes, 0) {
 		if apierrors.IsForbidden(reply.Err) {
 			return nil, reply.Err
 		} else if reply.Err != nil {

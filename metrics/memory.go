@@ -42,6 +42,14 @@ func (s *Sampler) readMemoryScopes(snap *Snapshot) error {
 	used := max(0, size-available-s.spareARC())
 	snap.MemoryScopes = []MemoryScope{{Name: "the node", Size: size, Used: used, Free: free}}
 
+	snap.Swap = Swap{}
+	snap.Swap.Size, _ = field("SwapTotal:")
+	snap.Swap.Free, _ = field("SwapFree:")
+	s.usesSwap = snap.Swap.Free < snap.Swap.Size
+	if s.usesSwap {
+		snap.Swap.InMemory = s.zramMemory()
+	}
+
 	pods, err := s.node.pods.Memory()
 	if size := snap.Allocatable.Memory; err == nil && size > 0 {
 		snap.MemoryScopes = append(snap.MemoryScopes, MemoryScope{

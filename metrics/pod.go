@@ -86,6 +86,10 @@ func (p *podSampler) read(now time.Time, full bool) error {
 		}
 		p.sample.MemoryStat, err = p.group.Memory()
 		p.sample.Memory = maybe(p.sample.MemoryStat.WorkingSet(), err)
+		p.sample.Swapped = 0
+		if p.sampler.usesSwap {
+			p.sample.Swapped = p.group.Swapped()
+		}
 		p.allReadAt = now
 		p.findDisks(now)
 		p.readSandbox(now)

@@ -34,6 +34,9 @@ type Host struct {
 
 // Sampler makes snapshots. It keeps its files open, and is not safe for concurrent use.
 type Sampler struct {
+	// usesSwap is set while anything is in swap.
+	usesSwap bool
+
 	host   Host
 	proc   procfs.FS
 	layout cgroup.Layout

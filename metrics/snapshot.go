@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/utils/cpuset"
 
 	"github.com/headroom-dev/headroom/api"
@@ -77,6 +78,7 @@ type PodSample struct {
 	ReadSkipped bool
 	// MemoryStat breaks Memory down, and is valid when Memory is.
 	MemoryStat cgroup.Memory
+	Swapped    api.Bytes
 	// Running lists the containers of a pod that has a class or a limit.
 	Running []ContainerSample
 	// Disks has an entry for each of the pod's disk limits that has been looked up.
@@ -171,6 +173,7 @@ type Snapshot struct {
 	// MemoryScopes holds the node's memory, and then the pods' part of it, which the kubelet
 	// limits. It is empty if the node's is unknown.
 	MemoryScopes []MemoryScope
+	Swap         Swap
 	// SpareMemory is by NUMA node. It is read only if there are several NUMA nodes and a pinnable pod.
 	SpareMemory map[int]api.Bytes
 	Node        Reading
@@ -293,4 +296,13 @@ func (s *Snapshot) BatchPods() (batch []*PodSample) {
 		}
 	}
 	return batch
+}
+
+// OnHeldRoom has the borrowers for which a placeholder holds ordinary room.
+func (s *Snapshot) OnHeldRoom() sets.Set[types.UID] {
+	held := sets.New[types.UID]()
+	for i := range s.Pods {
+		held.Insert(s.Pods[i].Held.For)
+	}
+	return held
 }

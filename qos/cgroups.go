@@ -43,6 +43,7 @@ func withNestedCopies(settings []plan.Setting, pods []metrics.PodSample) []plan.
 	// These have no effect, or are not seen from inside, unless both cgroups have them.
 	copied := []plan.Knob{
 		plan.KnobQuota, plan.KnobBurst, plan.KnobPeriod, plan.KnobMemoryMax, plan.KnobMemoryMin, plan.KnobMemoryLow,
+		plan.KnobSwapMax,
 	}
 	for _, s := range settings {
 		if inner, found := nested[s.Cgroup]; found && slices.Contains(copied, s.Value.Knob) {

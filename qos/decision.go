@@ -3,6 +3,7 @@ package qos
 import (
 	"cmp"
 	"slices"
+	"time"
 
 	"k8s.io/apimachinery/pkg/types"
 
@@ -31,8 +32,8 @@ type Decision struct {
 	Evictions []plan.Eviction
 	// Offer is nil while the Node is to stay as it is.
 	Offer *plan.Offer
-	// Refusals and WouldDo are to be recorded.
-	Refusals, WouldDo []plan.Record
+	// Refusals, Warnings and WouldDo are to be recorded.
+	Refusals, Warnings, WouldDo []plan.Record
 	// WatchProbes asks for fast ticks that look for exec probes.
 	WatchProbes bool
 	// Ping asks for pings to the peers of protected pods.
@@ -42,9 +43,10 @@ type Decision struct {
 	Targets map[types.UID]plan.TargetState
 	Trial   plan.TrialProgress
 
-	// Harm, Realtime and Gauges are filled in on full ticks.
+	// Harm, Realtime, PausedAt and Gauges are filled in on full ticks.
 	Harm     []harm.Signal
 	Realtime map[types.UID]*api.RealtimeUse
+	PausedAt map[types.UID]time.Time
 	Gauges   []GaugeValue
 	// Saved and Peaks are what a restarted agent is to resume from.
 	Saved Saved
@@ -87,6 +89,7 @@ func (d *Decision) add(info policy.Info, result, last policy.Result) {
 	}
 	d.Reclaims = append(d.Reclaims, result.Reclaims...)
 	d.Evictions = append(d.Evictions, result.Evictions...)
+	d.Warnings = append(d.Warnings, result.Warnings...)
 	d.Offer = cmp.Or(result.Offer, d.Offer)
 	d.WatchProbes = d.WatchProbes || result.WatchProbes
 	d.Ping = d.Ping || result.Ping

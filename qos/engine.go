@@ -9,6 +9,7 @@ import (
 	"github.com/headroom-dev/headroom/metrics/harm"
 	"github.com/headroom-dev/headroom/qos/evict"
 	"github.com/headroom-dev/headroom/qos/lend"
+	"github.com/headroom-dev/headroom/qos/park"
 	"github.com/headroom-dev/headroom/qos/pinning"
 	"github.com/headroom-dev/headroom/qos/policy"
 	"github.com/headroom-dev/headroom/qos/realtime"
@@ -36,6 +37,7 @@ type Engine struct {
 	// These policies have state to save, or are told the outcome of their actions.
 	realtime *realtime.Policy
 	suppress *suppress.Policy
+	park     *park.Policy
 	evict    *evict.Policy
 	lend     *lend.Policy
 	target   *target.Policy
@@ -114,6 +116,7 @@ func (e *Engine) Decide(s *metrics.Snapshot, settings api.Settings) *Decision {
 	}
 	if s.Full {
 		d.Realtime = e.realtime.Uses()
+		d.PausedAt = e.parking(in).PausedAt
 	}
 	d.finish()
 	if observing(settings.Mode) {
@@ -165,5 +168,6 @@ func (r *running) remember(result policy.Result) {
 	result.Settings = nil
 	result.Reclaims = nil
 	result.Evictions = nil
+	result.Warnings = nil
 	r.last = result
 }

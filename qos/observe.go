@@ -46,7 +46,7 @@ func NodeStatus(mode api.Mode) string {
 func (e *Engine) withholdActions(result *policy.Result, now time.Time) (records []plan.Record) {
 	for _, eviction := range result.Evictions {
 		records = append(records, eviction.Record(now, plan.ActionObserveEvict))
-		e.Learn(plan.Outcome{UID: eviction.Owner.UID, Time: now, Answer: plan.NotSent})
+		e.Learn(plan.Outcome{Eviction: eviction, Time: now, Answer: plan.NotSent})
 	}
 	if len(result.Reclaims) > 0 && now.Sub(e.wouldReclaimAt) >= wouldReclaimPause {
 		e.wouldReclaimAt = now
@@ -55,11 +55,20 @@ func (e *Engine) withholdActions(result *policy.Result, now time.Time) (records 
 		}
 	}
 	result.Evictions = nil
+	result.Warnings = nil
 	result.Reclaims = nil
 	result.Offer = withdrawn(result.Offer)
 	result.OnContainerStart = nil
 	result.WatchProbes = false
 	return records
+}
+
+// parking frees nothing in observe mode, so borrowers are evicted there.
+func (e *Engine) parking(in *policy.Input) policy.Parking {
+	if observing(in.Settings.Mode) {
+		return policy.Parking{}
+	}
+	return e.park.Status()
 }
 
 func (e *Engine) refuseTrialIfObserving(mode api.Mode) {

@@ -2,6 +2,7 @@
 package qos
 
 import (
+	"github.com/headroom-dev/headroom/internal/plan"
 	"github.com/headroom-dev/headroom/qos/burst"
 	"github.com/headroom-dev/headroom/qos/disklimits"
 	"github.com/headroom-dev/headroom/qos/diskqos"
@@ -10,6 +11,7 @@ import (
 	"github.com/headroom-dev/headroom/qos/limits"
 	"github.com/headroom-dev/headroom/qos/networkqos"
 	"github.com/headroom-dev/headroom/qos/oom"
+	"github.com/headroom-dev/headroom/qos/park"
 	"github.com/headroom-dev/headroom/qos/partition"
 	"github.com/headroom-dev/headroom/qos/pinning"
 	"github.com/headroom-dev/headroom/qos/policy"
@@ -34,10 +36,15 @@ func (e *Engine) listPolicies(from Start) []policy.Policy {
 		WithLimits:    limits.Applied,
 		ReservedCache: protect.ReservedCache,
 	})
+	e.park = park.New(park.Inputs{
+		Stuck:     memoryThrottle.Stuck,
+		DiskLimit: func(disk plan.Disk) plan.Rate { return plan.Rate(e.steering.Limit(diskqos.LeverOf(disk)).Amount) },
+	})
 	e.evict = evict.New(evict.Inputs{
 		WithLimits:     limits.Applied,
 		BatchIsLimited: e.suppress.Limits,
 		Stuck:          memoryThrottle.Stuck,
+		Parking:        e.parking,
 	})
 	e.lend = lend.New(from.Peaks, lend.Inputs{
 		ReservedCache:    protect.ReservedCache,
@@ -65,6 +72,7 @@ func (e *Engine) listPolicies(from Start) []policy.Policy {
 		networkqos.New(e.steering),
 		e.trial,
 		partition.New(partition.Inputs{Steering: e.steering, BatchIsConfined: e.suppress.Confines}),
+		e.park,
 		e.evict,
 		e.lend,
 	}

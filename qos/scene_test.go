@@ -131,7 +131,7 @@ func (s *scene) run(seconds int) {
 		s.refusals = append(s.refusals, s.decision.Refusals...)
 		for _, e := range s.decision.Evictions {
 			answer := s.answer(e)
-			outcome := plan.Outcome{UID: e.Owner.UID, Time: s.Time, Answer: answer}
+			outcome := plan.Outcome{Eviction: e, Time: s.Time, Answer: answer}
 			if answer == plan.Unanswered {
 				outcome.Err = errors.New("the API server is away")
 			}

@@ -121,7 +121,7 @@ func (ev *Evictor) post(ctx context.Context, e plan.Eviction, options metav1.Del
 // recordOutcome classifies the API server's answer to an eviction, and records it if the pod was evicted or
 // the eviction was denied.
 func (ev *Evictor) recordOutcome(e plan.Eviction, err error) plan.Outcome {
-	o := plan.Outcome{UID: e.Owner.UID, Controller: e.Controller, Time: time.Now(), Err: err}
+	o := plan.Outcome{Eviction: e, Time: time.Now(), Err: err}
 	record := e.Record(time.Now(), plan.ActionEvict)
 	budget, hasBudget := apierrors.StatusCause(err, policyv1.DisruptionBudgetCause)
 	switch {

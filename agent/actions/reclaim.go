@@ -13,7 +13,7 @@ import (
 	"github.com/headroom-dev/headroom/internal/sysfile"
 )
 
-// Reclaimer reclaims page cache from pods.
+// Reclaimer reclaims memory from pods.
 type Reclaimer struct {
 	record  func(...plan.Record)
 	rounds  chan []plan.Reclaim
@@ -54,7 +54,7 @@ func (r *Reclaimer) Run(ctx context.Context, layout cgroup.Layout) {
 }
 
 func (r *Reclaimer) reclaim(layout cgroup.Layout, reclaim plan.Reclaim) {
-	before, after, err := layout.Reclaim(reclaim.Cgroup, reclaim.Amount)
+	before, after, err := layout.Reclaim(reclaim)
 	if sysfile.Gone(err) {
 		return
 	}

@@ -25,6 +25,13 @@ func (p plainEvents) Eventf(object runtime.Object, kind, reason, format string, 
 	p.Event(object, kind, reason, fmt.Sprintf(format, args...))
 }
 
+func (p plainEvents) AnnotatedEventf(
+	object runtime.Object, annotations map[string]string, kind, reason, format string, args ...any,
+) {
+	message := plaintext.Line(fmt.Sprintf(format, args...))
+	p.EventRecorder.AnnotatedEventf(object, annotations, kind, reason, "%s", message)
+}
+
 // PodReference returns the involved object for an Event on a pod.
 func PodReference(pod workload.Owner) *corev1.ObjectReference {
 	return &corev1.ObjectReference{

@@ -47,7 +47,11 @@ func (p *podEvents) emit(r plan.Record) {
 		kind = corev1.EventTypeWarning
 	}
 	message := fmt.Sprintf("%s (%s): %s", decisions.Capitalize(v.Did), r.Policy, decisions.Why(r))
-	p.events.Event(kube.PodReference(r.Owner), kind, v.Reason, message)
+	var annotations map[string]string
+	if r.Loss.Controller != "" {
+		annotations = map[string]string{decisions.ControllerKey: string(r.Loss.Controller)}
+	}
+	p.events.AnnotatedEventf(kube.PodReference(r.Owner), annotations, kind, v.Reason, "%s", message)
 }
 
 func (p *podEvents) needsEvent(r plan.Record, reason string) bool {

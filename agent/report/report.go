@@ -26,6 +26,7 @@ type Report struct {
 	Features []api.Feature
 	Config   api.ConfigStatus
 	GPUs     *gpu.View
+	Meter    metrics.Meter
 }
 
 // SnapshotsWith returns the Snapshots of the next report. r is nil for the first report.

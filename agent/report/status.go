@@ -42,6 +42,7 @@ func (r *Report) status(history History, allocatable corev1.ResourceList) api.No
 		System:  use(r.system()),
 		Disks:   s.Disks,
 		Network: s.NICs,
+		Usage:   r.Meter.Counters.Report(),
 		Classes: map[api.Class]api.Load{},
 	}
 	if r.GPUs != nil {

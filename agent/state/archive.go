@@ -32,6 +32,7 @@ type Checkpoint struct {
 	Limits qos.Saved
 	Peaks  []metrics.Peak
 	Pods   []Pod
+	Meter  metrics.Meter
 }
 
 // Archive keeps the usage histories and the policies' persistent state, in memory and on disk. It runs outside
@@ -45,6 +46,7 @@ type Archive struct {
 	limits *qos.Saved
 	peak   metrics.Peak
 	pods   []Pod
+	meter  meterSaver
 
 	mu     sync.Mutex
 	series map[string]*series
@@ -74,12 +76,14 @@ func (a *Archive) Run(ctx context.Context) {
 		select {
 		case c := <-a.queue:
 			a.saveChanges(c)
+			a.meter.take(a.store, c.Meter)
 			a.addToHistories(c.Snapshot)
 			a.suffered(a.minutes.add(c.Second))
 		case <-ctx.Done():
 		}
 	}
 	a.minutes.flush()
+	a.meter.flush(a.store)
 }
 
 func (a *Archive) saveChanges(c Checkpoint) {

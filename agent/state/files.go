@@ -115,6 +115,7 @@ func IsOwnFile(name string) bool {
 			slices.Contains(api.Classes(), api.Class(subject))
 	}
 	return health.IsFile(name) || slices.Contains([]string{
-		journalFile, limitsFile, configFile, peaksFile, pinsFile, podsFile, decisions.File, decisions.EvictionsFile,
+		journalFile, limitsFile, configFile, peaksFile, pinsFile, podsFile, meterFile,
+		decisions.File, decisions.EvictionsFile,
 	}, name)
 }

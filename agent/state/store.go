@@ -31,6 +31,7 @@ const (
 	peaksFile     = "peaks.json"
 	pinsFile      = "pins.json"
 	podsFile      = "pods.json"
+	meterFile     = "usage.json"
 	historyPrefix = "history-"
 
 	formatVersion = 1
@@ -59,6 +60,7 @@ type stored struct {
 	Peaks   []metrics.Peak         `json:"peaks,omitempty"`
 	Pins    []storedPin            `json:"pins,omitempty"`
 	Pods    []Pod                  `json:"pods,omitempty"`
+	Meter   metrics.Meter          `json:"meter,omitzero"`
 	// Config is bytes because YAML may be UTF-16, which a JSON string would garble.
 	Config []byte `json:"config,omitempty"`
 }

@@ -22,6 +22,15 @@ import (
 	"github.com/headroom-dev/headroom/qos"
 )
 
+// These are the gate's.
+const (
+	granted, anonymous, refused, unchecked = "granted", "anonymous", "refused", "unchecked"
+
+	grantedFor, refusedFor, reviewTimeout = 5 * time.Minute, 30 * time.Second, 2 * time.Second
+	nodeReviews, nodeReviewEvery          = 30, 30 * time.Second
+	addressReviews, addressReviewEvery    = 10, 2 * time.Minute
+)
+
 // port is an agent's handler, with one busy pod and an API server that knows the token "reader".
 type port struct {
 	*testing.T
@@ -74,7 +83,7 @@ func (p *port) get(path, from, authorization string) string {
 	return response.Body.String()
 }
 
-func (p *port) expect(authorization string, want access) {
+func (p *port) expect(authorization string, want string) {
 	p.Helper()
 	text := p.scrape("prometheus", authorization)
 	told := strings.Contains(text, fmt.Sprintf("headroom_scrape_access{state=%q} 1", want))

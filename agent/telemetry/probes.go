@@ -5,6 +5,8 @@ import (
 	"log/slog"
 	"net/http"
 	"time"
+
+	"github.com/headroom-dev/headroom/internal/scrape"
 )
 
 // stallLimit is how long the loop may go without a tick before it counts as stuck.
@@ -12,7 +14,7 @@ const stallLimit = 15 * time.Second
 
 // Handler serves /healthz, /readyz and /metrics. Both probes fail if the loop is stuck. An agent that is
 // waiting for the API server is live, since a restart would not help, but it is not ready.
-func (t *Telemetry) Handler(review Review, log *slog.Logger) http.Handler {
+func (t *Telemetry) Handler(review scrape.Review, log *slog.Logger) http.Handler {
 	probe := func(needsReport bool) http.HandlerFunc {
 		return func(w http.ResponseWriter, _ *http.Request) {
 			switch stalledFor := time.Since(*t.lastAlive.Load()); {
@@ -29,6 +31,6 @@ func (t *Telemetry) Handler(review Review, log *slog.Logger) http.Handler {
 	mux := http.NewServeMux()
 	mux.Handle("GET /healthz", probe(false))
 	mux.Handle("GET /readyz", probe(true))
-	mux.Handle("GET /metrics", t.seriesHandler(newGate(review, log)))
+	mux.Handle("GET /metrics", t.seriesHandler(scrape.NewGate(review, log)))
 	return mux
 }

@@ -3,6 +3,7 @@
 package telemetry
 
 import (
+	"cmp"
 	"sync/atomic"
 	"time"
 
@@ -12,6 +13,7 @@ import (
 	"github.com/headroom-dev/headroom/agent/report"
 	"github.com/headroom-dev/headroom/api"
 	"github.com/headroom-dev/headroom/internal/plan"
+	"github.com/headroom-dev/headroom/internal/usage"
 	"github.com/headroom-dev/headroom/metrics/harm"
 	"github.com/headroom-dev/headroom/metrics/health"
 )
@@ -70,6 +72,9 @@ func New(latest func() *report.Report, served func() map[health.Pod]health.Use) 
 	}
 	t.podSeries.MustRegister(newGauges(latest, declarePods, collectPods),
 		newGauges(latest, declareRequests, func(_ *report.Report, emit emitter) { collectRequests(served(), emit) }))
+	t.podSeries.MustRegister(usage.Series(func() usage.Counters {
+		return cmp.Or(latest(), new(report.Report)).Meter.Counters
+	}))
 	t.registry.MustRegister(newGauges(latest, declareNode, collectNode),
 		t.decisions, t.dropped, t.published, t.tickDuration, t.nriReplyDuration, t.incidents, t.badSeconds,
 		collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}), collectors.NewGoCollector())

@@ -17,6 +17,7 @@ import (
 
 	"github.com/headroom-dev/headroom/central/controller/fallback"
 	"github.com/headroom-dev/headroom/central/controller/gangstatus"
+	"github.com/headroom-dev/headroom/central/controller/ledger"
 	"github.com/headroom-dev/headroom/central/controller/lenders"
 	"github.com/headroom-dev/headroom/central/controller/lentquota"
 	"github.com/headroom-dev/headroom/central/controller/nodelabels"
@@ -24,6 +25,7 @@ import (
 	"github.com/headroom-dev/headroom/central/controller/quotastatus"
 	"github.com/headroom-dev/headroom/central/controller/work"
 	"github.com/headroom-dev/headroom/internal/borrow"
+	"github.com/headroom-dev/headroom/internal/usage"
 )
 
 type entry struct {
@@ -31,11 +33,14 @@ type entry struct {
 	setUp func(context.Context, work.Cluster) (work.Controller, error)
 }
 
-// all lists the controllers. But for the first three, each is named after the scheduler's plugin that it serves.
-func all(registry prometheus.Registerer) []entry {
+// all lists the controllers. But for the first four, each is named after the scheduler's plugin that it serves.
+func all(registry prometheus.Registerer, readings *ledger.Readings) []entry {
 	return []entry{
 		{"fallback", func(ctx context.Context, c work.Cluster) (work.Controller, error) {
 			return fallback.New(ctx, c, registry)
+		}},
+		{"ledger", func(ctx context.Context, c work.Cluster) (work.Controller, error) {
+			return ledger.New(ctx, c, readings)
 		}},
 		{"lenders", lenders.New},
 		{"kueue", lentquota.New},
@@ -49,7 +54,7 @@ func all(registry prometheus.Registerer) []entry {
 // Check refuses a name that no controller has.
 func Check(names []string) error {
 	var known []string
-	for _, e := range all(nil) {
+	for _, e := range all(nil, nil) {
 		known = append(known, e.name)
 	}
 	for _, name := range names {
@@ -60,16 +65,19 @@ func Check(names []string) error {
 	return nil
 }
 
-// Run runs the named controllers until ctx ends. Only the leader may call it. It fills in the cluster's Informers and
-// Events.
-func Run(ctx context.Context, c work.Cluster, names []string, registry prometheus.Registerer) error {
+// Run runs the named controllers until ctx ends. Only the leader may call it. It fills in the cluster's Informers,
+// Events and Count.
+func Run(ctx context.Context, c work.Cluster, names []string, series Series) error {
+	readings := ledger.NewReadings()
+	c.Count = readings.Count
+	series.ByNamespace.MustRegister(usage.Series(readings.Own))
 	broadcaster := record.NewBroadcaster(record.WithContext(ctx))
 	broadcaster.StartRecordingToSink(&typedcorev1.EventSinkImpl{Interface: c.Client.CoreV1().Events("")})
 	c.Events = broadcaster.NewRecorder(scheme.Scheme, corev1.EventSource{Component: borrow.ControllerName})
 	c.Informers = informers.NewSharedInformerFactoryWithOptions(c.Client, 0, informers.WithTransform(trim))
 
 	var controllers []work.Controller
-	for _, e := range all(registry) {
+	for _, e := range all(series.Public, readings) {
 		if !slices.Contains(names, e.name) {
 			continue
 		}

@@ -20,10 +20,13 @@ import (
 // pageSize bounds how many whole reports are in memory at once.
 const pageSize = 200
 
+// Digest is what is kept of a report.
+type Digest interface{ Metric | Topology | Usage }
+
 // Source reads one kind of report from the API server, as digests of type D.
-type Source[D Metric | Topology] struct {
-	// Changed, if it is set, is called by Watch with the node of each report that comes, changes or goes.
-	Changed func(node string)
+type Source[D Digest] struct {
+	// Changed, if it is set, is called by Watch for each report that comes, changes or goes.
+	Changed func(node string, digest *D)
 
 	resource  string
 	listWatch *cache.ListWatch
@@ -41,9 +44,8 @@ func Topologies(config *rest.Config) (*Source[Topology], error) {
 	return newSource(config, "nodetopologies", new(api.NodeTopology), DigestTopology)
 }
 
-func newSource[D Metric | Topology, R runtime.Object](
-	config *rest.Config, resource string, kind R, digest func(R) *D,
-) (*Source[D], error) {
+// Client is for all of Headroom's resources.
+func Client(config *rest.Config) (*rest.RESTClient, error) {
 	scheme := runtime.NewScheme()
 	if err := api.AddToScheme(scheme); err != nil {
 		return nil, err
@@ -55,7 +57,13 @@ func newSource[D Metric | Topology, R runtime.Object](
 	c.ContentType = runtime.ContentTypeJSON
 	c.AcceptContentTypes = runtime.ContentTypeJSON
 	c.NegotiatedSerializer = serializer.NewCodecFactory(scheme).WithoutConversion()
-	client, err := rest.RESTClientFor(c)
+	return rest.RESTClientFor(c)
+}
+
+func newSource[D Digest, R runtime.Object](
+	config *rest.Config, resource string, kind R, digest func(R) *D,
+) (*Source[D], error) {
+	client, err := Client(config)
 	if err != nil {
 		return nil, fmt.Errorf("setting up the client for %s: %w", resource, err)
 	}
@@ -68,7 +76,7 @@ func newSource[D Metric | Topology, R runtime.Object](
 }
 
 // digested wraps a digest with its report's name, so that an informer or a pager can hold it.
-type digested[D Metric | Topology] struct {
+type digested[D Digest] struct {
 	metav1.TypeMeta
 	metav1.ObjectMeta
 	digest *D

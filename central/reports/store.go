@@ -16,7 +16,7 @@ import (
 const syncTimeout = 2 * time.Minute
 
 // Store holds each node's latest digest. The zero value is empty and ready.
-type Store[D Metric | Topology] struct {
+type Store[D Digest] struct {
 	mu      sync.RWMutex
 	digests map[string]*D
 	version atomic.Uint64
@@ -56,7 +56,7 @@ func (s *Source[D]) Watch(ctx context.Context) *Store[D] {
 	update := func(node string, digest *D) {
 		store.Set(node, digest)
 		if s.Changed != nil {
-			s.Changed(node)
+			s.Changed(node, digest)
 		}
 	}
 	set := func(object any) {
@@ -87,7 +87,7 @@ func (s *Source[D]) Watch(ctx context.Context) *Store[D] {
 		return handler.HasSynced() || failed.Load(), nil
 	})
 	if !handler.HasSynced() {
-		klog.InfoS("Scheduling without reports until they can be read", "resource", s.resource)
+		klog.InfoS("Going on without reports until they can be read", "resource", s.resource)
 	}
 	return store
 }

@@ -208,16 +208,13 @@ func (c *Cleanup) removeTopologies(ctx context.Context) error {
 
 func (c *Cleanup) warnOfScheduler(ctx context.Context) {
 	options := metav1.ListOptions{FieldSelector: "spec.schedulerName=headroom-scheduler"}
-	pods, err := c.Cluster.CoreV1().Pods("").List(ctx, options)
-	if err != nil {
-		return
-	}
 	owners := map[string]bool{}
-	for i := range pods.Items {
-		if owner := metav1.GetControllerOf(&pods.Items[i]); owner != nil {
-			owners[fmt.Sprintf("%s %s/%s", owner.Kind, pods.Items[i].Namespace, owner.Name)] = true
+	// It is only a warning.
+	_ = remote.Each(ctx, c.Cluster.CoreV1().Pods("").List, options, func(pod *corev1.Pod) {
+		if owner := metav1.GetControllerOf(pod); owner != nil {
+			owners[fmt.Sprintf("%s %s/%s", owner.Kind, pod.GetNamespace(), owner.Name)] = true
 		}
-	}
+	})
 	for _, owner := range slices.Sorted(maps.Keys(owners)) {
 		c.Warn("the " + owner + " names headroom-scheduler, and without it gets no new pod placed")
 	}

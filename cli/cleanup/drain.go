@@ -90,16 +90,13 @@ func (c *Cleanup) borrowers(ctx context.Context, nodes sets.Set[string]) (borrow
 		return nil, nil
 	}
 	const scheduledAndUnfinished = "status.phase!=Succeeded,status.phase!=Failed,spec.nodeName!="
-	pods, err := c.Cluster.CoreV1().Pods("").List(ctx, metav1.ListOptions{FieldSelector: scheduledAndUnfinished})
-	if err != nil {
-		return nil, err
-	}
-	for i := range pods.Items {
-		if pod := &pods.Items[i]; nodes.Has(pod.Spec.NodeName) && borrow.Amount(pod) != (workload.Amount{}) {
+	options := metav1.ListOptions{FieldSelector: scheduledAndUnfinished}
+	err = remote.Each(ctx, c.Cluster.CoreV1().Pods("").List, options, func(pod *corev1.Pod) {
+		if nodes.Has(pod.Spec.NodeName) && borrow.Amount(pod) != (workload.Amount{}) {
 			borrowers = append(borrowers, pod)
 		}
-	}
-	return borrowers, nil
+	})
+	return borrowers, err
 }
 
 // drain evicts the pods that run on lent capacity, honouring disruption budgets, and waits for them to end. It does

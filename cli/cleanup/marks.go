@@ -6,12 +6,12 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/headroom-dev/headroom/internal/borrow"
-
+	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/headroom-dev/headroom/internal/borrow"
 	"github.com/headroom-dev/headroom/internal/marks"
 )
 
@@ -54,7 +54,8 @@ func (c *Cleanup) unmark(ctx context.Context, unreachable []string) error {
 func (c *Cleanup) removeMarks(ctx context.Context, dryRun, tell bool) (found bool, err error) {
 	core := c.Cluster.CoreV1()
 	nodes, nodesErr := core.Nodes().List(ctx, metav1.ListOptions{})
-	pods, podsErr := core.Pods("").List(ctx, metav1.ListOptions{FieldSelector: "spec.nodeName!="})
+	isMarked := func(pod *corev1.Pod) bool { return marks.CostPatch(pod, "") != nil }
+	pods, podsErr := c.Cluster.Pods(ctx, "", metav1.ListOptions{FieldSelector: "spec.nodeName!="}, isMarked)
 	if err := errors.Join(nodesErr, podsErr); err != nil {
 		return false, err
 	}
@@ -78,8 +79,8 @@ func (c *Cleanup) removeMarks(ctx context.Context, dryRun, tell bool) (found boo
 		node := &nodes.Items[i]
 		remove("nodes", &node.ObjectMeta, marks.LabelPatch(node, nil), node.Name, "its labels from live state")
 	}
-	for i := range pods.Items {
-		pod := &pods.Items[i]
+	for i := range pods {
+		pod := &pods[i]
 		what := "the deletion cost of " + pod.Namespace + "/" + pod.Name
 		remove("pods", &pod.ObjectMeta, marks.CostPatch(pod, ""), pod.Spec.NodeName, what)
 	}

@@ -5,10 +5,8 @@ import (
 	"fmt"
 	"slices"
 	"strconv"
-	"strings"
 
 	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/utils/ptr"
 
 	"github.com/headroom-dev/headroom/cli/remote"
@@ -18,7 +16,6 @@ import (
 // docs/rollout/autoscalers.md says where in each autoscaler's source these rules come from.
 
 const (
-	clusterAutoscaler = "cluster-autoscaler"
 	// defaultCutoff is the priority under which cluster-autoscaler ignores a pod.
 	defaultCutoff = -10
 	// borrowerPriority is that of the chart's PriorityClass.
@@ -30,23 +27,14 @@ func (b borrowing) nodeAutoscalers(ctx context.Context) []Check {
 }
 
 func (b borrowing) clusterAutoscaler(ctx context.Context) []Check {
-	deployments, err := b.cluster.AppsV1().Deployments("").List(ctx, metav1.ListOptions{})
-	if err != nil {
+	flags, runs, err := b.cluster.ClusterAutoscaler(ctx)
+	switch {
+	case err != nil:
 		return unread("Autoscaler", err)
-	}
-	for _, deployment := range deployments.Items {
-		for _, container := range deployment.Spec.Template.Spec.Containers {
-			if strings.HasPrefix(imageName(container.Image), clusterAutoscaler) {
-				// The whole command is often one argument of a shell.
-				words := strings.Fields(strings.Join(slices.Concat(container.Command, container.Args), " "))
-				return clusterAutoscalerChecks(words, b.waiting)
-			}
-		}
-	}
-	// A provider runs it out of sight, but it still writes its status.
-	status := b.cluster.CoreV1().ConfigMaps(metav1.NamespaceSystem)
-	if _, err := status.Get(ctx, clusterAutoscaler+"-status", metav1.GetOptions{}); err != nil {
+	case !runs:
 		return nil
+	case flags != nil:
+		return clusterAutoscalerChecks(flags, b.waiting)
 	}
 	return append(buyingBorrowers(b.waiting, defaultCutoff), Check{
 		Name:   "Autoscaler",
@@ -56,12 +44,12 @@ func (b borrowing) clusterAutoscaler(ctx context.Context) []Check {
 	})
 }
 
-func clusterAutoscalerChecks(words []string, waiting []corev1.Pod) (checks []Check) {
-	balance, balances := flagValue(words, "balance-similar-node-groups")
+func clusterAutoscalerChecks(flags remote.Flags, waiting []corev1.Pod) (checks []Check) {
+	balance, balances := flags.Value("balance-similar-node-groups")
 	if on, err := strconv.ParseBool(balance); err == nil {
 		balances = on
 	}
-	if _, byLabel := flagValue(words, "balancing-label"); balances && !byLabel {
+	if _, byLabel := flags.Value("balancing-label"); balances && !byLabel {
 		checks = append(checks, Check{
 			Name:   "Autoscaler",
 			Result: Failed,
@@ -71,7 +59,7 @@ func clusterAutoscalerChecks(words []string, waiting []corev1.Pod) (checks []Che
 		})
 	}
 	cutoff := defaultCutoff
-	text, _ := flagValue(words, "expendable-pods-priority-cutoff")
+	text, _ := flags.Value("expendable-pods-priority-cutoff")
 	if given, err := strconv.Atoi(text); err == nil {
 		cutoff = given
 	}
@@ -89,22 +77,6 @@ func clusterAutoscalerChecks(words []string, waiting []corev1.Pod) (checks []Che
 		return []Check{{Name: "Autoscaler", Result: OK, Found: "cluster-autoscaler buys no nodes for borrowers"}}
 	}
 	return checks
-}
-
-// flagValue returns what follows the last use of a flag: after its = sign, or else as the next word.
-func flagValue(words []string, name string) (value string, found bool) {
-	for i, word := range words {
-		flag, given, hasValue := strings.Cut(strings.TrimLeft(word, "-"), "=")
-		if flag != name {
-			continue
-		}
-		if !hasValue && i+1 < len(words) {
-			given = words[i+1]
-		}
-		value = strings.Trim(given, `"'`)
-		found = true
-	}
-	return value, found
 }
 
 func buyingBorrowers(waiting []corev1.Pod, cutoff int) []Check {
@@ -129,7 +101,7 @@ func (b borrowing) karpenter() []Check {
 	for _, n := range b.nodes {
 		free = free.Plus(n.FreeToLend())
 	}
-	isKarpenters := func(n remote.Node) bool { return n.Labels["karpenter.sh/nodepool"] != "" }
+	isKarpenters := func(n remote.Node) bool { return n.Labels[remote.KarpenterPoolLabel] != "" }
 	var held []string
 	for _, n := range b.nodes {
 		elsewhere := free.Less(n.FreeToLend())

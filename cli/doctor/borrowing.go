@@ -169,7 +169,7 @@ func (b borrowing) podAutoscalers(ctx context.Context) []Check {
 func (b borrowing) borrowingWorkloads(ctx context.Context) (sets.Set[string], error) {
 	workloads := sets.New[string]()
 	batchPods := metav1.ListOptions{LabelSelector: api.ClassKey + "=" + string(api.ClassBatch)}
-	err := each(ctx, b.cluster.CoreV1().Pods("").List, batchPods, func(object runtime.Object) {
+	err := remote.Each(ctx, b.cluster.CoreV1().Pods("").List, batchPods, func(object runtime.Object) {
 		if pod, ok := object.(*corev1.Pod); ok && borrow.IsBorrower(pod) {
 			workloads.Insert(path.Join(pod.Namespace, string(workload.NameOf(pod))))
 		}

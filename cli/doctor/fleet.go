@@ -7,6 +7,7 @@ import (
 	"path"
 	"slices"
 	"strings"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -14,6 +15,7 @@ import (
 
 	"github.com/headroom-dev/headroom/api"
 	"github.com/headroom-dev/headroom/cli/remote"
+	"github.com/headroom-dev/headroom/cli/usage"
 	"github.com/headroom-dev/headroom/internal/configtext"
 	"github.com/headroom-dev/headroom/internal/workload"
 )
@@ -53,6 +55,7 @@ func Fleet(ctx context.Context, c *remote.Cluster, selector string, waiting func
 	}
 	checks = append(checks, a.check(), configCheck(ctx, c, a.nodes))
 	checks = slices.Concat(checks, featureChecks(a.nodes), sandboxChecks(ctx, c), schedulerChecks(ctx, c))
+	addLostWork(ctx, c, checks)
 	return append(checks, borrowingChecks(ctx, c, a.nodes)...), nil
 }
 
@@ -197,12 +200,24 @@ func featureChecks(nodes []remote.Node) (checks []Check) {
 	return checks
 }
 
+// addLostWork tells those without swap what it would gain.
+func addLostWork(ctx context.Context, c *remote.Cluster, checks []Check) {
+	lacksSwap := func(check Check) bool { return check.Name == string(api.FeatureParking) && check.Result == Limited }
+	if i := slices.IndexFunc(checks, lacksSwap); i >= 0 {
+		ledgers, _ := c.Ledgers(ctx, "")
+		if week := usage.Of(ledgers, usage.Last(7, time.Now()), usage.Prices{}).Total; week.Evictions > 0 {
+			const format = "; in the last week, evictions (%d) lost %.2f CPU-hours"
+			checks[i].Found += fmt.Sprintf(format, week.Evictions, week.LostCPUHours)
+		}
+	}
+}
+
 // schedulerChecks returns a check only if pods are waiting for headroom-scheduler and it is not running.
 func schedulerChecks(ctx context.Context, c *remote.Cluster) []Check {
 	const name = "headroom-scheduler"
 	unscheduled := metav1.ListOptions{FieldSelector: "spec.nodeName=,spec.schedulerName=" + name}
-	waiting, err := c.CoreV1().Pods("").List(ctx, unscheduled)
-	if err != nil || len(waiting.Items) == 0 || c.IsRunning(ctx, name) {
+	waiting, err := c.Pods(ctx, "", unscheduled, func(*corev1.Pod) bool { return true })
+	if err != nil || len(waiting) == 0 || c.IsRunning(ctx, name) {
 		return nil
 	}
 	return []Check{{
@@ -211,7 +226,7 @@ func schedulerChecks(ctx context.Context, c *remote.Cluster) []Check {
 		Needs:  "a running " + name + ", since pods name it",
 		Fix:    "set the chart's scheduler.enabled, or remove their schedulerName",
 		Found: fmt.Sprintf("%d pods wait for it, such as %s/%s",
-			len(waiting.Items), waiting.Items[0].Namespace, waiting.Items[0].Name),
+			len(waiting), waiting[0].Namespace, waiting[0].Name),
 	}}
 }
 

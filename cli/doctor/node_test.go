@@ -37,7 +37,7 @@ func TestMachineChecks(t *testing.T) {
 	root.Write("proc/7/cmdline", "/koordlet\x00-v")
 	const programs = "RunQueueDelay limited, RequestLatency limited, "
 	expect(programs + "CPUPinning limited, Realtime limited, MemoryReclaim limited, DiskLimits limited, " +
-		"DiskQoS limited, RDT limited, NRI limited, GPU limited, Rivals failed")
+		"DiskQoS limited, RDT limited, Parking limited, NRI limited, GPU limited, Rivals failed")
 
 	root.Write("kubelet/cpu_manager_state", `{"policyName": "none"}`)
 	root.Write("proc/7/cmdline", "grep\x00koordlet")
@@ -48,7 +48,7 @@ func TestMachineChecks(t *testing.T) {
 		root.Write(name, "1")
 	}
 	// These take real cgroups.
-	expect(programs + "Realtime limited")
+	expect(programs + "Realtime limited, Parking limited")
 }
 
 func TestUnusualMachinesAreNamed(t *testing.T) {

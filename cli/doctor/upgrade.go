@@ -14,9 +14,9 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/util/sets"
-	"k8s.io/client-go/tools/pager"
 
 	"github.com/headroom-dev/headroom/api"
+	"github.com/headroom-dev/headroom/cli/remote"
 	"github.com/headroom-dev/headroom/internal/borrow"
 	"github.com/headroom-dev/headroom/internal/workload"
 )
@@ -54,10 +54,10 @@ func (b borrowing) upgrade(ctx context.Context) (checks []Check) {
 	unfinished := metav1.ListOptions{FieldSelector: "status.phase!=Succeeded,status.phase!=Failed"}
 	// Templates go first. They tell more than their pods, and may have none just now.
 	err = errors.Join(
-		each(ctx, b.cluster.AppsV1().Deployments("").List, metav1.ListOptions{}, preview.add),
-		each(ctx, b.cluster.AppsV1().StatefulSets("").List, metav1.ListOptions{}, preview.add),
-		each(ctx, b.cluster.BatchV1().CronJobs("").List, metav1.ListOptions{}, preview.add),
-		each(ctx, b.cluster.CoreV1().Pods("").List, unfinished, preview.add),
+		remote.Each(ctx, b.cluster.AppsV1().Deployments("").List, metav1.ListOptions{}, preview.add),
+		remote.Each(ctx, b.cluster.AppsV1().StatefulSets("").List, metav1.ListOptions{}, preview.add),
+		remote.Each(ctx, b.cluster.BatchV1().CronJobs("").List, metav1.ListOptions{}, preview.add),
+		remote.Each(ctx, b.cluster.CoreV1().Pods("").List, unfinished, preview.add),
 	)
 	if err != nil {
 		checks = unread("Upgrade", err)
@@ -68,20 +68,6 @@ func (b borrowing) upgrade(ctx context.Context) (checks []Check) {
 		checks = append(checks, Check{Name: "Upgrade", Result: c.result, Found: c.effect + ": " + names, Fix: c.fix})
 	}
 	return checks
-}
-
-// each visits a list's items, a page at a time.
-func each[L runtime.Object](
-	ctx context.Context, list func(context.Context, metav1.ListOptions) (L, error), options metav1.ListOptions,
-	visit func(runtime.Object),
-) error {
-	pages := pager.New(func(ctx context.Context, page metav1.ListOptions) (runtime.Object, error) {
-		return list(ctx, page)
-	})
-	return pages.EachListItem(ctx, options, func(object runtime.Object) error {
-		visit(object)
-		return nil
-	})
 }
 
 func (p upgradePreview) add(object runtime.Object) {

@@ -21,6 +21,8 @@ type JobAccount struct {
 	State     string `json:"state"`
 	// Waiting lists what keeps its pods from being created, or from finding a node.
 	Waiting []string `json:"waiting,omitempty"`
+	// Evictions has the last few of its pods, the oldest first.
+	Evictions []string `json:"evictions,omitempty"`
 	// Fallback is what the controller has said of headroom.dev/borrow-wait.
 	Fallback string `json:"fallback,omitempty"`
 }
@@ -48,6 +50,7 @@ func Job(ctx context.Context, c *remote.Cluster, namespace, name string) (JobAcc
 	a.State = fmt.Sprintf("pods: %d active, %d succeeded, %d failed",
 		job.Status.Active, job.Status.Succeeded, job.Status.Failed)
 	a.readEvents(job, events.Items)
+	a.Evictions = evictionsOf(ctx, c, job)
 	if len(unscheduled.Items) == 0 {
 		return a, nil
 	}
@@ -65,12 +68,18 @@ func Job(ctx context.Context, c *remote.Cluster, namespace, name string) (JobAcc
 func (a *JobAccount) readEvents(job *batchv1.Job, events []corev1.Event) {
 	slices.SortStableFunc(events, func(a, b corev1.Event) int { return a.LastTimestamp.Compare(b.LastTimestamp.Time) })
 	refusal := ""
+	var refusedAt metav1.Time
 	for _, event := range events {
 		if event.Source.Component == borrow.ControllerName {
 			a.Fallback = event.Message
 		}
 		if event.Reason == "FailedCreate" {
 			refusal = event.Message
+			refusedAt = event.LastTimestamp
+		}
+		// The refusal has been mended since.
+		if event.Reason == "SuccessfulCreate" && !event.LastTimestamp.Equal(&refusedAt) {
+			refusal = ""
 		}
 	}
 	if refusal != "" && lacksPods(job) {

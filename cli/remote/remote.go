@@ -95,11 +95,12 @@ func (c *Cluster) Agents(ctx context.Context, node string) ([]corev1.Pod, error)
 
 // Unscheduled lists the pods of all namespaces that wait for a node.
 func (c *Cluster) Unscheduled(ctx context.Context) ([]corev1.Pod, error) {
-	list, err := c.CoreV1().Pods("").List(ctx, metav1.ListOptions{FieldSelector: "spec.nodeName=,status.phase=Pending"})
+	pending := metav1.ListOptions{FieldSelector: "spec.nodeName=,status.phase=Pending"}
+	pods, err := c.Pods(ctx, "", pending, func(*corev1.Pod) bool { return true })
 	if err != nil {
 		return nil, fmt.Errorf("listing the pending pods: %w", err)
 	}
-	return list.Items, nil
+	return pods, nil
 }
 
 // IsRunning reports whether one of the chart's Deployments has a ready replica.
@@ -128,12 +129,18 @@ type Node struct {
 
 // Nodes lists the nodes that match a label selector, sorted by name. If names are given, it lists only those.
 func (c *Cluster) Nodes(ctx context.Context, selector string, names ...string) (nodes []Node, err error) {
-	list, err := c.CoreV1().Nodes().List(ctx, metav1.ListOptions{LabelSelector: selector})
+	err = Each(ctx, c.CoreV1().Nodes().List, metav1.ListOptions{LabelSelector: selector}, func(node *corev1.Node) {
+		// These are most of its size.
+		node.Status.Images = nil
+		if len(names) == 0 || slices.Contains(names, node.Name) {
+			nodes = append(nodes, Node{Node: node})
+		}
+	})
 	if err != nil {
 		return nil, err
 	}
 	for _, name := range names {
-		if !slices.ContainsFunc(list.Items, func(n corev1.Node) bool { return n.Name == name }) {
+		if !slices.ContainsFunc(nodes, func(n Node) bool { return n.Name == name }) {
 			return nil, fmt.Errorf("there is no node named %q", name)
 		}
 	}
@@ -148,10 +155,8 @@ func (c *Cluster) Nodes(ctx context.Context, selector string, names ...string) (
 			byName[all[i].Name] = &all[i].Status
 		}
 	}
-	for i := range list.Items {
-		if node := &list.Items[i]; len(names) == 0 || slices.Contains(names, node.Name) {
-			nodes = append(nodes, Node{node, byName[node.Name]})
-		}
+	for i := range nodes {
+		nodes[i].Report = byName[nodes[i].Name]
 	}
 	slices.SortFunc(nodes, func(a, b Node) int { return strings.Compare(a.Name, b.Name) })
 	return nodes, err
@@ -184,7 +189,7 @@ func List[T any](ctx context.Context, c *Cluster, r schema.GroupVersionResource,
 	resource := r.Resource
 	for next := ""; ; {
 		request := c.CoreV1().RESTClient().Get().AbsPath("/apis", r.Group, r.Version, resource).
-			SetHeader("Accept", "application/json").Param("limit", "500").Param("continue", next)
+			SetHeader("Accept", "application/json").Param("limit", "200").Param("continue", next)
 		if name != "" {
 			request = request.Param("fieldSelector", "metadata.name="+name)
 		}

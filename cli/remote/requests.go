@@ -10,7 +10,6 @@ import (
 
 	"golang.org/x/sync/errgroup"
 	authorizationv1 "k8s.io/api/authorization/v1"
-	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/fields"
@@ -60,15 +59,11 @@ func (c *Cluster) requestHistories(ctx context.Context, q health.Question, nodes
 	return all, nil
 }
 
-// AskAsOwner asks the agents of some pods of one namespace about all of its pods on their nodes. With a span, the
-// answers have a summary of their last day too.
-func (c *Cluster) AskAsOwner(ctx context.Context, pods []corev1.Pod, span time.Duration) []Reply[health.Overview] {
-	nodes := sets.New[string]()
-	for i := range pods {
-		if pods[i].Status.Phase == corev1.PodRunning {
-			nodes.Insert(pods[i].Spec.NodeName)
-		}
-	}
+// AskAsOwner asks some nodes' agents about a namespace's pods there. With a span, the answers have a summary of their
+// last day too.
+func (c *Cluster) AskAsOwner(
+	ctx context.Context, namespace string, nodes sets.Set[string], span time.Duration,
+) []Reply[health.Overview] {
 	all := make([]Reply[health.Overview], len(nodes))
 	var queries errgroup.Group
 	queries.SetLimit(parallel)
@@ -77,7 +72,7 @@ func (c *Cluster) AskAsOwner(ctx context.Context, pods []corev1.Pod, span time.D
 		queries.Go(func() error {
 			spec := api.HistoryRequestSpec{NodeName: node, From: now.Add(-span).Unix(), To: now.Unix()}
 			all[i].Node = node
-			all[i].Answer, all[i].Err = requestAnswer[health.Overview](ctx, c, pods[0].Namespace, spec)
+			all[i].Answer, all[i].Err = requestAnswer[health.Overview](ctx, c, namespace, spec)
 			return nil
 		})
 	}

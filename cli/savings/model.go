@@ -4,20 +4,16 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"maps"
 	"path"
 	"slices"
 	"strings"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	resourcehelper "k8s.io/component-helpers/resource"
-	"k8s.io/component-helpers/scheduling/corev1/nodeaffinity"
 
 	"github.com/headroom-dev/headroom/api"
 	"github.com/headroom-dev/headroom/cli/remote"
-	"github.com/headroom-dev/headroom/internal/borrow"
 	"github.com/headroom-dev/headroom/internal/workload"
 	"github.com/headroom-dev/headroom/metrics/health"
 )
@@ -33,30 +29,31 @@ const (
 	service role = iota
 	// perNode goes with its node.
 	perNode
-	// unmovable keeps its node, since nothing would replace it.
-	unmovable
 	// batch moves to lent capacity where it fits, and borrower is there already.
 	batch
 	borrower
 )
 
 type pod struct {
-	*corev1.Pod
-	role     role
-	workload workload.Name
-	// request is of ordinary capacity. devices holds its other resources, such as GPUs.
-	request, borrowed workload.Amount
-	devices           corev1.ResourceList
+	*listedPod
+	role role
+	home *node
 	// use is its mean. need is its part of what its node keeps back from lending at its busiest.
 	use, need workload.Amount
-	affinity  nodeaffinity.RequiredNodeAffinity
-	// alone is set if two pods of its workload cannot share a node.
-	alone bool
 }
+
+func (p *pod) amount() workload.Amount { return p.request.Max(p.borrowed) }
 
 type node struct {
 	remote.Node
+	// index is its place among the model's nodes.
+	index             int
+	pool              *pool
+	scaler            scaler
 	allocatable, used workload.Amount
+	slots             int
+	// taints are those that keep pods off.
+	taints []obstacle
 	// idleOffer is what it would lend with no pod on it.
 	idleOffer workload.Amount
 	minutes   int
@@ -75,63 +72,89 @@ func (n *node) lowestOffer() workload.Amount {
 }
 
 // pool has the node to remove first at its start.
-type pool []*node
+type pool struct {
+	name  string
+	nodes []*node
+}
 
 type model struct {
-	pools     map[string]pool
+	nodes []*node
+	// pools has the one whose nodes have the fewest services first.
+	pools     []*pool
 	poolLabel string
+	// past has the batch pods that ran in busiestHour, beyond those that run now.
+	past        []*pod
+	busiestHour time.Time
+	verdicts    map[*rules][]verdict
 	// leftOut counts the nodes with no fresh report of what they would lend.
 	leftOut int
 	// refused counts the batch pods that cannot borrow, by the reason.
 	refused map[string]int
-	// unmatched lists the patterns that no namespace matches.
-	unmatched []string
 }
 
-func newModel(fleet Fleet, options Options) *model {
+func newModel(fleet *Fleet, options Options) *model {
 	m := &model{
-		pools: map[string]pool{}, poolLabel: cmp.Or(options.PoolLabel, findPoolLabel(fleet.Nodes)),
-		refused: map[string]int{},
+		poolLabel: cmp.Or(options.PoolLabel, findPoolLabel(fleet.Nodes)),
+		refused:   map[string]int{}, verdicts: map[*rules][]verdict{},
 	}
+	byName := m.addNodes(fleet, options.Autoscaler)
+	for _, listed := range fleet.pods {
+		if n := byName[listed.node]; n != nil {
+			n.pods = append(n.pods, &pod{listedPod: listed, role: m.roleOf(listed, options), home: n})
+		}
+	}
+	fullness := map[*node]float64{}
+	for _, n := range m.nodes {
+		n.measure(fleet.Histories[n.Name])
+		fullness[n] = n.fullness()
+	}
+	for _, p := range m.pools {
+		slices.SortStableFunc(p.nodes, func(a, b *node) int { return cmp.Compare(fullness[a], fullness[b]) })
+	}
+	median := func(p *pool) float64 { return fullness[p.nodes[len(p.nodes)/2]] }
+	slices.SortStableFunc(m.pools, func(a, b *pool) int { return cmp.Compare(median(a), median(b)) })
+	m.addBusiestHour(fleet)
+	return m
+}
+
+func (m *model) addNodes(fleet *Fleet, chosen Autoscaler) map[string]*node {
 	byName := map[string]*node{}
-	for _, n := range fleet.Nodes {
-		if n.Report == nil || n.Stale() || n.Report.Lending == nil {
+	pools := map[string]*pool{}
+	anyIsKarpenters := hasKarpenter(fleet.Nodes)
+	for _, listed := range fleet.Nodes {
+		if listed.Report == nil || listed.Stale() || listed.Report.Lending == nil {
 			m.leftOut++
 			continue
 		}
-		byName[n.Name] = &node{Node: n, allocatable: workload.Native(n.Status.Allocatable)}
-		name := cmp.Or(n.Labels[m.poolLabel], noPool)
-		m.pools[name] = append(m.pools[name], byName[n.Name])
-	}
-	namespaces := map[string]*corev1.Namespace{}
-	for i := range fleet.Namespaces {
-		namespaces[fleet.Namespaces[i].Name] = &fleet.Namespaces[i]
-	}
-	for _, pattern := range options.BatchNamespaces {
-		isMatch := func(n corev1.Namespace) bool { return matches([]string{pattern}, n.Name) }
-		if !slices.ContainsFunc(fleet.Namespaces, isMatch) {
-			m.unmatched = append(m.unmatched, pattern)
+		name := cmp.Or(listed.Labels[m.poolLabel], noPool)
+		if pools[name] == nil {
+			pools[name] = &pool{name: name}
+			m.pools = append(m.pools, pools[name])
 		}
-	}
-	for i := range fleet.Pods {
-		p := &fleet.Pods[i]
-		if n := byName[p.Spec.NodeName]; n != nil {
-			namespace := cmp.Or(namespaces[p.Namespace], new(corev1.Namespace))
-			n.pods = append(n.pods, m.newPod(p, namespace, options))
+		n := &node{
+			Node: listed, index: len(m.nodes), pool: pools[name],
+			scaler:      fleet.scalerOf(listed.Node, chosen, anyIsKarpenters),
+			allocatable: workload.Native(listed.Status.Allocatable), slots: int(listed.Status.Allocatable.Pods().Value()),
 		}
-	}
-	for _, nodes := range m.pools {
-		for _, n := range nodes {
-			n.measure(fleet.Histories[n.Name])
+		for _, taint := range listed.Spec.Taints {
+			if keepsOff(&taint) {
+				n.taints = append(n.taints, obstacle("batch work's lack of a toleration for "+taint.ToString()))
+			}
 		}
-		slices.SortStableFunc(nodes, removeFirst)
+		m.nodes = append(m.nodes, n)
+		n.pool.nodes = append(n.pool.nodes, n)
+		byName[n.Name] = n
 	}
-	return m
+	return byName
+}
+
+func hasKarpenter(nodes []remote.Node) bool {
+	return slices.ContainsFunc(nodes, func(n remote.Node) bool { return n.Labels[remote.KarpenterPoolLabel] != "" })
 }
 
 func findPoolLabel(nodes []remote.Node) string {
 	for _, label := range []string{
-		"karpenter.sh/nodepool", "eks.amazonaws.com/nodegroup", "cloud.google.com/gke-nodepool",
+		remote.KarpenterPoolLabel, "eks.amazonaws.com/nodegroup", "cloud.google.com/gke-nodepool",
 		"kubernetes.azure.com/agentpool", corev1.LabelInstanceTypeStable,
 	} {
 		if slices.ContainsFunc(nodes, func(n remote.Node) bool { return n.Labels[label] != "" }) {
@@ -149,69 +172,44 @@ func matches(patterns []string, name string) bool {
 }
 
 // check refuses options that would silently have no effect.
-func (m *model) check(options Options) error {
-	names := slices.Sorted(maps.Keys(m.pools))
+func (m *model) check(options Options, namespaces []string) error {
+	var names []string
+	for _, p := range m.pools {
+		names = append(names, p.name)
+	}
+	slices.Sort(names)
 	switch {
 	case len(names) == 0:
 		return errors.New("no node has a fresh report of what it would lend; " +
 			"agents need a minute for that, and lending.enabled. Check with: headroom status")
-	case len(m.unmatched) > 0:
-		return fmt.Errorf("--batch-namespaces: no namespace matches %q", m.unmatched[0])
 	case options.PoolLabel != "" && slices.Equal(names, []string{noPool}):
 		return fmt.Errorf("--pool-label: no node has the label %q", options.PoolLabel)
 	}
+	for _, pattern := range options.BatchNamespaces {
+		if !slices.ContainsFunc(namespaces, func(name string) bool { return matches([]string{pattern}, name) }) {
+			return fmt.Errorf("--batch-namespaces: no namespace matches %q", pattern)
+		}
+	}
 	for name := range options.Prices {
-		if name != "" && m.pools[name] == nil {
+		if name != "" && !slices.Contains(names, name) {
 			return fmt.Errorf("--price: there is no pool %q; the pools are %s", name, strings.Join(names, ", "))
 		}
 	}
 	return nil
 }
 
-func (m *model) newPod(p *corev1.Pod, namespace *corev1.Namespace, options Options) *pod {
-	requests := resourcehelper.PodRequests(p, resourcehelper.PodResourcesOptions{})
-	made := &pod{
-		Pod: p, workload: workload.NameOf(p), request: workload.Native(requests), borrowed: workload.Lent(requests),
-		devices: requests, affinity: nodeaffinity.GetRequiredNodeAffinity(p), alone: mustBeAlone(p),
+func (m *model) roleOf(p *listedPod, options Options) role {
+	switch isBatch := p.isBatch || matches(options.BatchNamespaces, p.namespace); {
+	case p.isPerNode:
+		return perNode
+	case p.borrowed != workload.Amount{}:
+		return borrower
+	case isBatch && p.whyNot == "":
+		return batch
+	case isBatch:
+		m.refused[p.whyNot]++
 	}
-	for _, name := range []corev1.ResourceName{
-		corev1.ResourceCPU, corev1.ResourceMemory, api.BatchCPU, api.BatchMemory,
-	} {
-		delete(made.devices, name)
-	}
-	var classed workload.Pod
-	_ = classed.Classify(p, namespace)
-	labelled := borrow.Labelled(p, namespace) && borrow.WhyNotByNamespace(p) == ""
-	isBatch := made.workload.IsJob() || classed.Batch() || labelled || matches(options.BatchNamespaces, p.Namespace)
-	// Its replacement would not have a node yet.
-	unbound := *p
-	unbound.Spec.NodeName = ""
-	whyNot := borrow.WhyNot(&unbound, namespace)
-	switch owner := metav1.GetControllerOfNoCopy(p); {
-	case owner != nil && (owner.Kind == "DaemonSet" || owner.Kind == "Node"):
-		made.role = perNode
-	case made.borrowed != workload.Amount{}:
-		made.role = borrower
-	case isBatch && whyNot == "":
-		made.role = batch
-	case owner == nil:
-		made.role = unmovable
-	}
-	if isBatch && whyNot != "" && made.role != perNode && made.role != borrower {
-		m.refused[whyNot]++
-	}
-	return made
-}
-
-func mustBeAlone(p *corev1.Pod) bool {
-	for _, c := range p.Spec.Containers {
-		if slices.ContainsFunc(c.Ports, func(port corev1.ContainerPort) bool { return port.HostPort != 0 }) {
-			return true
-		}
-	}
-	affinity := p.Spec.Affinity
-	return affinity != nil && affinity.PodAntiAffinity != nil &&
-		len(affinity.PodAntiAffinity.RequiredDuringSchedulingIgnoredDuringExecution) > 0
+	return service
 }
 
 func amountOf(cpu, memory *resource.Quantity) workload.Amount {
@@ -237,9 +235,9 @@ func (n *node) measure(history health.Summary) {
 	system := amountOf(report.System.CPU, report.System.Memory)
 	total := system
 	for _, p := range n.pods {
-		now := report.Pods[p.UID]
+		now := report.Pods[p.uid]
 		p.use = amountOf(now.CPU, now.Memory)
-		isOwn := func(w health.WorkloadUse) bool { return w.Namespace == p.Namespace && w.Name == p.workload }
+		isOwn := func(w health.WorkloadUse) bool { return w.Namespace == p.namespace && w.Name == p.workload }
 		if i := slices.IndexFunc(history.Workloads, isOwn); i >= 0 {
 			p.use = history.Workloads[i].Mean
 		}
@@ -263,7 +261,7 @@ func (n *node) measure(history health.Summary) {
 func (n *node) giveNeeds(scale func(workload.Amount) workload.Amount) {
 	lending := n.Report.Lending
 	for _, p := range n.pods {
-		class := n.Report.Pods[p.UID].Class
+		class := n.Report.Pods[p.uid].Class
 		if class == api.ClassBatch {
 			continue
 		}
@@ -277,26 +275,26 @@ func (n *node) giveNeeds(scale func(workload.Amount) workload.Amount) {
 	}
 }
 
-// mustStay reports a node that an autoscaler would not remove.
-func (n *node) mustStay() bool {
-	_, isControlPlane := n.Labels["node-role.kubernetes.io/control-plane"]
-	return isControlPlane || slices.ContainsFunc(n.pods, func(p *pod) bool { return p.role == unmovable })
+func (n *node) isControlPlane() bool {
+	_, is := n.Labels["node-role.kubernetes.io/control-plane"]
+	return is
 }
 
-// removeFirst orders nodes as an autoscaler would pick them: the emptiest first.
-func removeFirst(a, b *node) int {
-	fullness := func(n *node) float64 {
-		if n.mustStay() {
-			return 2
-		}
-		var requested workload.Amount
-		for _, p := range n.pods {
-			if p.role == service {
-				requested = requested.Plus(p.request)
-			}
-		}
-		return max(float64(requested.CPU/max(1, n.allocatable.CPU)),
-			float64(requested.Memory)/float64(max(1, n.allocatable.Memory)))
+// fullness orders nodes as an autoscaler would pick them.
+func (n *node) fullness() float64 {
+	if n.isControlPlane() {
+		return 2
 	}
-	return cmp.Compare(fullness(a), fullness(b))
+	var requested workload.Amount
+	for _, p := range n.pods {
+		if p.role == service {
+			requested = requested.Plus(p.request)
+		}
+	}
+	return shareOf(requested, n.allocatable)
+}
+
+// shareOf goes by the scarcer resource.
+func shareOf(part, whole workload.Amount) float64 {
+	return max(float64(part.CPU/max(1, whole.CPU)), float64(part.Memory)/float64(max(1, whole.Memory)))
 }

@@ -5,25 +5,11 @@ package savings
 import (
 	"cmp"
 	"maps"
+	"math"
 	"slices"
-	"time"
 
-	corev1 "k8s.io/api/core/v1"
-
-	"github.com/headroom-dev/headroom/cli/remote"
 	"github.com/headroom-dev/headroom/internal/workload"
-	"github.com/headroom-dev/headroom/metrics/health"
 )
-
-// Fleet is all that an estimate goes by.
-type Fleet struct {
-	Nodes      []remote.Node
-	Pods       []corev1.Pod
-	Namespaces []corev1.Namespace
-	// Histories is by node. It lacks those that could not be read, and HistoryErr is the first reason.
-	Histories  map[string]health.Summary
-	HistoryErr error
-}
 
 // Options is what the operator knows.
 type Options struct {
@@ -33,13 +19,18 @@ type Options struct {
 	PoolLabel string
 	// Prices is a node's cost for an hour, by pool. The empty name stands for every other pool.
 	Prices map[string]float64
+	// Autoscaler is empty for the one that the cluster shows.
+	Autoscaler Autoscaler
 }
 
 // Estimate is the answer.
 type Estimate struct {
 	Figures
 	Pools []Pool `json:"pools"`
-	// Namespaces lists those with batch work on ordinary capacity, the best to start with first.
+	// Cause says why lending would free no node, if it would not.
+	Cause    string     `json:"cause,omitempty"`
+	HeldBack []HeldBack `json:"heldBack,omitempty"`
+	// Namespaces lists those that have batch work and do not borrow yet, the best to start with first.
 	Namespaces []Namespace `json:"namespaces"`
 	// Workloads has the most over-requested first, and those that have ended last.
 	Workloads []Workload `json:"workloads"`
@@ -63,6 +54,8 @@ type Figures struct {
 	// fits it.
 	LowestOffers workload.Amount `json:"lowestOffers"`
 	BatchFits    workload.Amount `json:"batchFits"`
+	// LendableNow is from their reports, which count batch work that does not borrow, and new pods' whole requests.
+	LendableNow workload.Amount `json:"lendableNow"`
 	// Removable nodes include the RemovableAnyway, which tighter packing alone would free.
 	Removable       int `json:"removableNodes"`
 	RemovableAnyway int `json:"removableWithoutLending"`
@@ -82,6 +75,7 @@ func (f *Figures) add(more Figures) {
 	f.Borrowed = f.Borrowed.Plus(more.Borrowed)
 	f.LowestOffers = f.LowestOffers.Plus(more.LowestOffers)
 	f.BatchFits = f.BatchFits.Plus(more.BatchFits)
+	f.LendableNow = f.LendableNow.Plus(more.LendableNow)
 	f.Removable += more.Removable
 	f.RemovableAnyway += more.RemovableAnyway
 	if more.MoneyPerMonth != nil {
@@ -89,7 +83,7 @@ func (f *Figures) add(more Figures) {
 	}
 }
 
-// Pool is a set of nodes within which pods are taken to move.
+// Pool is a set of nodes that have one price.
 type Pool struct {
 	Name string `json:"name"`
 	Figures
@@ -104,15 +98,22 @@ type Namespace struct {
 }
 
 // Of makes the estimate.
-func Of(fleet Fleet, options Options, now time.Time) (Estimate, error) {
+func Of(fleet *Fleet, options Options) (Estimate, error) {
 	m := newModel(fleet, options)
-	if err := m.check(options); err != nil {
+	if err := m.check(options, slices.Collect(maps.Keys(fleet.Namespaces))); err != nil {
 		return Estimate{}, err
 	}
 	var e Estimate
-	namespaces := map[string]*Namespace{}
-	for _, name := range slices.Sorted(maps.Keys(m.pools)) {
-		pool := Pool{Name: name, Figures: m.pools[name].figures(namespaces)}
+	today, namespaces := m.today()
+	anyway, lending := m.removable(false, nil), m.removable(true, nil)
+	e.HeldBack = m.heldBack(removal{total: max(anyway.total, lending.total), kept: lending.kept})
+	if lending.total <= anyway.total {
+		lending = anyway
+	}
+	for _, name := range slices.Sorted(maps.Keys(today)) {
+		pool := Pool{Name: name, Figures: *today[name]}
+		pool.Removable = lending.byPool[name]
+		pool.RemovableAnyway = anyway.byPool[name]
 		if price := cmp.Or(options.Prices[name], options.Prices[""]); price > 0 {
 			pool.MoneyPerMonth = new(price * hoursPerMonth * float64(pool.Freed()))
 		}
@@ -120,45 +121,51 @@ func Of(fleet Fleet, options Options, now time.Time) (Estimate, error) {
 		e.Pools = append(e.Pools, pool)
 	}
 	for _, name := range slices.Sorted(maps.Keys(namespaces)) {
-		e.Namespaces = append(e.Namespaces, *namespaces[name])
+		if !borrowsAlready(fleet.Namespaces[name]) {
+			e.Namespaces = append(e.Namespaces, *namespaces[name])
+		}
 	}
 	slices.SortStableFunc(e.Namespaces, func(a, b Namespace) int { return cmp.Compare(b.Fits.CPU, a.Fits.CPU) })
+	e.Cause = causeOfNone(e)
 	e.Workloads = m.workloads(fleet.Histories)
 	e.HistoryMinutes = m.historyMinutes()
-	e.Assumptions = assumptions(m.poolLabel)
-	e.Warnings = m.warnings(fleet, e, now)
+	e.Assumptions = m.assumptions()
+	e.Warnings = m.warnings(fleet, e)
 	return e, nil
 }
 
-func (nodes pool) figures(namespaces map[string]*Namespace) (f Figures) {
-	today := nodes.arrange(true)
-	today.placeBorrowers(false)
-	for _, b := range today.bins {
-		n := b.node
-		f.Nodes++
-		f.Allocatable = f.Allocatable.Plus(n.allocatable)
-		f.Used = f.Used.Plus(n.used)
-		f.LowestOffers = f.LowestOffers.Plus(n.lowestOffer())
+// today has the figures of the nodes as they are, by pool and by namespace.
+func (m *model) today() (pools map[string]*Figures, namespaces map[string]*Namespace) {
+	pools = map[string]*Figures{}
+	namespaces = map[string]*Namespace{}
+	for _, n := range m.nodes {
+		lending := n.Report.Lending
+		pools[n.pool.name] = cmp.Or(pools[n.pool.name], new(Figures))
+		figures := Figures{
+			Nodes: 1, Allocatable: n.allocatable, Used: n.used, LowestOffers: n.lowestOffer(),
+			LendableNow: amountOf(&lending.CPU.Lendable, &lending.Memory.Lendable),
+		}
 		for _, p := range n.pods {
-			f.Requested = f.Requested.Plus(p.request)
-			f.Borrowed = f.Borrowed.Plus(p.borrowed)
-			if p.role != batch {
-				continue
-			}
-			if namespaces[p.Namespace] == nil {
-				namespaces[p.Namespace] = &Namespace{Name: p.Namespace}
-			}
-			namespace := namespaces[p.Namespace]
+			figures.Requested = figures.Requested.Plus(p.request)
+			figures.Borrowed = figures.Borrowed.Plus(p.borrowed)
+		}
+		pools[n.pool.name].add(figures)
+	}
+	a := m.arrange(true, nil)
+	for _, p := range a.unplaced {
+		if p.role == batch {
+			namespace := cmp.Or(namespaces[p.namespace], &Namespace{Name: p.namespace})
+			namespaces[p.namespace] = namespace
 			namespace.Pods++
 			namespace.Holds = namespace.Holds.Plus(p.request)
-			f.BatchHolds = f.BatchHolds.Plus(p.request)
-			if today.lent[p] {
-				namespace.Fits = namespace.Fits.Plus(p.request)
-				f.BatchFits = f.BatchFits.Plus(p.request)
-			}
+			pools[p.home.pool.name].add(Figures{BatchHolds: p.request})
 		}
 	}
-	f.RemovableAnyway = nodes.removable(false)
-	f.Removable = max(nodes.removable(true), f.RemovableAnyway)
-	return f
+	a.placeRest(math.MaxInt, func(p *pod) {
+		if p.role == batch {
+			namespaces[p.namespace].Fits = namespaces[p.namespace].Fits.Plus(p.request)
+			pools[p.home.pool.name].add(Figures{BatchFits: p.request})
+		}
+	})
+	return pools, namespaces
 }

@@ -2,7 +2,6 @@ package savings
 
 import (
 	"cmp"
-	"maps"
 	"math"
 	"slices"
 
@@ -47,10 +46,10 @@ func (m *model) workloads(histories map[string]health.Summary) (all []Workload) 
 			found[key{use.Namespace, use.Name}] = w
 		}
 	}
-	for _, n := range slices.Concat(slices.Collect(maps.Values(m.pools))...) {
+	for _, n := range m.nodes {
 		for _, p := range n.pods {
-			w, known := found[key{p.Namespace, p.workload}]
-			if _, measured := n.Report.Pods[p.UID]; !measured && !known {
+			w, known := found[key{p.namespace, p.workload}]
+			if _, measured := n.Report.Pods[p.uid]; !measured && !known {
 				continue
 			}
 			if w.Pods == 0 {
@@ -59,7 +58,7 @@ func (m *model) workloads(histories map[string]health.Summary) (all []Workload) 
 			w.Pods++
 			w.Request = w.Request.Max(p.request).Max(p.borrowed)
 			w.High = w.High.Max(p.use)
-			found[key{p.Namespace, p.workload}] = w
+			found[key{p.namespace, p.workload}] = w
 		}
 	}
 	for k, w := range found {

@@ -13,10 +13,6 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/headroom-dev/headroom/central/controller/work"
-
-	"github.com/prometheus/client_golang/prometheus"
-	"github.com/prometheus/client_golang/prometheus/promhttp"
 	"github.com/spf13/cobra"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
@@ -28,6 +24,7 @@ import (
 	"k8s.io/klog/v2"
 
 	"github.com/headroom-dev/headroom/central/controller"
+	"github.com/headroom-dev/headroom/central/controller/work"
 	"github.com/headroom-dev/headroom/internal/borrow"
 )
 
@@ -44,8 +41,8 @@ func main() {
 		"namespace of the Lease and the ConfigMap")
 	cmd.Flags().StringSliceVar(&cluster.SchedulerNames, "scheduler-names", []string{"headroom-scheduler"},
 		"the names that headroom-scheduler answers to")
-	names := cmd.Flags().StringSlice("controllers", []string{"fallback", "lenders"},
-		"any of fallback, lenders, kueue, gang, quota, pools and labels")
+	names := cmd.Flags().StringSlice("controllers", []string{"fallback", "ledger", "lenders"},
+		"any of fallback, ledger, lenders, kueue, gang, quota, pools and labels")
 	cmd.Flags().StringVar(&cluster.PlaceholderImage, "placeholder-image", "", "an image that has this program")
 	agentNodes := cmd.Flags().String("agent-nodes", "", "the agents' node selector, as KEY=VALUE,...")
 	listen := cmd.Flags().String("listen", "", "address for /metrics; empty serves none")
@@ -58,11 +55,7 @@ func main() {
 			return fmt.Errorf("--agent-nodes: %w", err)
 		}
 		cluster.AgentNodes = selector
-		registry := prometheus.NewRegistry()
-		if err := serveMetrics(cmd.Context(), *listen, registry); err != nil {
-			return err
-		}
-		return run(cmd.Context(), *kubeconfig, cluster, *names, registry)
+		return run(cmd.Context(), *kubeconfig, *listen, cluster, *names)
 	}
 	cmd.AddCommand(&cobra.Command{
 		Use:   "placeholder",
@@ -79,7 +72,7 @@ func main() {
 	}
 }
 
-func serveMetrics(ctx context.Context, address string, registry prometheus.Gatherer) error {
+func serveMetrics(ctx context.Context, address string, series http.Handler) error {
 	if address == "" {
 		return nil
 	}
@@ -88,15 +81,13 @@ func serveMetrics(ctx context.Context, address string, registry prometheus.Gathe
 		return fmt.Errorf("--listen: %w", err)
 	}
 	mux := http.NewServeMux()
-	mux.Handle("GET /metrics", promhttp.HandlerFor(registry, promhttp.HandlerOpts{}))
+	mux.Handle("GET /metrics", series)
 	server := &http.Server{Handler: mux, ReadTimeout: 10 * time.Second, WriteTimeout: time.Minute}
 	go func() { _ = server.Serve(listener) }()
 	return nil
 }
 
-func run(
-	ctx context.Context, kubeconfig string, cluster work.Cluster, names []string, registry prometheus.Registerer,
-) error {
+func run(ctx context.Context, kubeconfig, listen string, cluster work.Cluster, names []string) error {
 	log := slog.New(slog.NewTextHandler(os.Stderr, nil))
 	slog.SetDefault(log)
 	klog.SetSlogLogger(log)
@@ -104,11 +95,15 @@ func run(
 	if err != nil {
 		return err
 	}
-	// A Job may have thousands of pods to replace, and each bare pod that falls back takes six requests.
+	// A Job may have thousands of pods to replace, and each bare pod that falls back takes seven requests.
 	config.QPS = 100
 	config.Burst = 200
 	client, err := kubernetes.NewForConfig(config)
 	if err != nil {
+		return err
+	}
+	series := controller.NewSeries()
+	if err := serveMetrics(ctx, listen, series.Handler(client)); err != nil {
 		return err
 	}
 	cluster.Config = config
@@ -132,7 +127,7 @@ func run(
 		ReleaseOnCancel: true,
 		Callbacks: leaderelection.LeaderCallbacks{
 			OnStartedLeading: func(ctx context.Context) {
-				if err := controller.Run(ctx, cluster, names, registry); err != nil {
+				if err := controller.Run(ctx, cluster, names, series); err != nil {
 					stop(err)
 				}
 			},

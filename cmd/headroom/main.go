@@ -7,6 +7,7 @@ import (
 	"os"
 	"os/signal"
 	"path/filepath"
+	"runtime/debug"
 	"strings"
 	"syscall"
 
@@ -21,6 +22,10 @@ import (
 func main() {
 	// client-go would log what it also returns.
 	klog.SetLogger(klog.Logger{})
+	// Garbage would otherwise double the size of a large cluster's pods and reports.
+	if os.Getenv("GOMEMLIMIT") == "" {
+		debug.SetMemoryLimit(800 << 20)
+	}
 	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGINT, syscall.SIGTERM)
 	// A second signal ends a command that is still undoing its work.
 	context.AfterFunc(ctx, stop)

@@ -130,7 +130,7 @@ func pageOf(key string) string {
 		return "try/classes"
 	case block == "topology":
 		return "reference/topology"
-	case slices.Contains([]string{"lending", "eviction", "gpu"}, block):
+	case slices.Contains([]string{"lending", "parking", "eviction", "gpu"}, block):
 		return "jobs/" + block
 	case block == "cpu" && slices.Contains([]string{"burst", "pinning", "realtime", "tail"}, inner):
 		return "operate/" + inner

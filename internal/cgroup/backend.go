@@ -34,6 +34,8 @@ func NewBackend(l Layout) *Backend {
 		plan.KnobMemoryLow:  b.memoryControl("protected memory", "memory.low"),
 		plan.KnobMemoryHigh: b.memoryHighControl(),
 		plan.KnobMemoryMax:  b.memoryMaxControl(),
+		plan.KnobSwapMax:    b.swapMaxControl(),
+		plan.KnobPaused:     b.pausedControl(),
 
 		plan.KnobRealtimeBudget: b.realtimeBudgetControl(),
 	}

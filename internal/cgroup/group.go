@@ -21,7 +21,7 @@ type Group struct {
 	path   Path
 	buf    *[]byte
 
-	usage, cpuStat, memory, memoryStat, cpuPressure, memoryPressure sysfile.File
+	usage, cpuStat, memory, memoryStat, swap, cpuPressure, memoryPressure sysfile.File
 	// On v2, ioBytes holds the operations too.
 	ioBytes, ioOperations, ioPressure sysfile.File
 }
@@ -35,6 +35,7 @@ func (l Layout) Open(cgroup Path, buf *[]byte) *Group {
 		cpuStat:        file("cpu", "cpu.stat"),
 		memory:         file("memory", l.either("memory.usage_in_bytes", "memory.current")),
 		memoryStat:     file("memory", "memory.stat"),
+		swap:           file("memory", "memory.swap.current"),
 		cpuPressure:    file("cpu", "cpu.pressure"),
 		memoryPressure: file("memory", "memory.pressure"),
 		ioBytes:        file("blkio", l.either("blkio.throttle.io_service_bytes_recursive", "io.stat")),
@@ -46,7 +47,7 @@ func (l Layout) Open(cgroup Path, buf *[]byte) *Group {
 // Close releases the open files.
 func (g *Group) Close() {
 	files := []*sysfile.File{
-		&g.usage, &g.cpuStat, &g.memory, &g.memoryStat, &g.cpuPressure, &g.memoryPressure,
+		&g.usage, &g.cpuStat, &g.memory, &g.memoryStat, &g.swap, &g.cpuPressure, &g.memoryPressure,
 		&g.ioBytes, &g.ioOperations, &g.ioPressure,
 	}
 	for _, f := range files {
@@ -114,8 +115,15 @@ func (g *Group) Memory() (Memory, error) {
 		m.Used = get("", "anon") + get("", "file")
 	} else if g.layout.Version == V2 {
 		m.Slab = get("", "slab_reclaimable")
+		m.Unswappable = max(0, get("", "kernel")-m.Slab) + get("", "sock") + get("", "unevictable")
 	}
 	return m, err
+}
+
+// Swapped is what the cgroup has in swap. It is zero on v1.
+func (g *Group) Swapped() api.Bytes {
+	swapped, _ := g.number(&g.swap)
+	return api.Bytes(swapped)
 }
 
 // CPUStall is how long some task of the cgroup has waited for a CPU. It needs PSI.

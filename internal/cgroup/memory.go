@@ -15,8 +15,12 @@ import (
 	"github.com/headroom-dev/headroom/internal/sysfile"
 )
 
-// ReclaimFile is the file that Reclaim writes.
-const ReclaimFile = "memory.reclaim"
+// These files exist only on v2.
+const (
+	ReclaimFile = "memory.reclaim"
+	SwapMaxFile = "memory.swap.max"
+	FreezeFile  = "cgroup.freeze"
+)
 
 func (b *Backend) memoryControl(label, file string) *backend.Control {
 	c := b.fileControl(label, file)
@@ -35,6 +39,26 @@ func (b *Backend) memoryMaxControl() *backend.Control {
 	c := b.memoryControl("memory limit", b.layout.memoryMaxFile())
 	c.IsSlow = b.layout.mustReclaim
 	c.Write = b.layout.writeMemoryMax
+	return c
+}
+
+func (b *Backend) swapMaxControl() *backend.Control {
+	c := b.memoryControl("swap limit", SwapMaxFile)
+	c.Format = func(cgroup Path, text string) string {
+		if text == "0" {
+			return text
+		}
+		return formatBytes(cgroup, text)
+	}
+	return c
+}
+
+// pausedControl always restores a running cgroup, whatever it has found.
+func (b *Backend) pausedControl() *backend.Control {
+	c := b.fileControl("state", FreezeFile)
+	c.Default = new("0")
+	c.Unordered = true
+	c.Format = func(_ Path, text string) string { return map[string]string{"0": "running", "1": "paused"}[text] }
 	return c
 }
 
@@ -80,22 +104,35 @@ func (l Layout) writeMemoryMax(cgroup Path, text string) error {
 
 // Reclaim asks the kernel to take memory from a cgroup, and returns the cgroup's
 // use before and after. It can block for long.
-func (l Layout) Reclaim(cgroup Path, amount api.Bytes) (before, after api.Bytes, err error) {
-	first, err := l.MemoryStats(cgroup)
+func (l Layout) Reclaim(r plan.Reclaim) (before, after api.Bytes, err error) {
+	first, err := l.MemoryStats(r.Cgroup)
 	if err != nil {
 		return 0, 0, err
 	}
-	// One raw write: the os package would repeat it after EINTR, and wait after EAGAIN.
-	path := l.file("memory", cgroup, ReclaimFile)
-	fd, err := unix.Open(path, unix.O_WRONLY|unix.O_CLOEXEC, 0)
-	if err == nil {
-		_, err = unix.Write(fd, []byte(strconv.FormatInt(int64(amount), 10)))
-		_ = unix.Close(fd)
+	path := l.file("memory", r.Cgroup, ReclaimFile)
+	amount := strconv.FormatInt(int64(r.Amount), 10)
+	// Linux 6.11 added the argument. Without it, a node with a vm.swappiness of 0 gives up only page cache.
+	if r.ToSwap {
+		err = writeOnce(path, amount+" swappiness=200")
+	}
+	if !r.ToSwap || errors.Is(err, unix.EINVAL) {
+		err = writeOnce(path, amount)
 	}
 	// EAGAIN and EINTR only mean that less was reclaimed than asked.
 	if err != nil && !errors.Is(err, unix.EAGAIN) && !errors.Is(err, unix.EINTR) {
 		return first.Used, first.Used, &fs.PathError{Op: "write", Path: path, Err: err}
 	}
-	last, err := l.MemoryStats(cgroup)
+	last, err := l.MemoryStats(r.Cgroup)
 	return first.Used, last.Used, err
+}
+
+// writeOnce is needed because the os package would repeat a write after EINTR, and wait after EAGAIN.
+func writeOnce(path, text string) error {
+	fd, err := unix.Open(path, unix.O_WRONLY|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = unix.Close(fd) }()
+	_, err = unix.Write(fd, []byte(text))
+	return err
 }

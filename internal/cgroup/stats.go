@@ -17,6 +17,8 @@ type Memory struct {
 	Used, Cache, Inactive, Mapped, Dirty api.Bytes
 	// Slab is the kernel's reclaimable objects, which only v2 reports.
 	Slab api.Bytes
+	// Unswappable is locked memory and the rest of the kernel's. Only a Group on v2 reads it.
+	Unswappable api.Bytes
 }
 
 // WorkingSet is memory in use less inactive page cache, as the kubelet counts it.

@@ -4,14 +4,19 @@ import (
 	"cmp"
 	"fmt"
 	"log/slog"
+	"time"
 
 	"github.com/headroom-dev/headroom/api"
 	"github.com/headroom-dev/headroom/internal/plan"
 	"github.com/headroom-dev/headroom/internal/workload"
 )
 
-// ReasonPinned is the reason of the Event that names a container's own CPUs.
-const ReasonPinned = "Pinned"
+const (
+	// ReasonPinned is the reason of the Event that names a container's own CPUs.
+	ReasonPinned = "Pinned"
+	// ReasonEvicted is that of an Event whose annotation ControllerKey has the UID of the pod's owner.
+	ReasonEvicted, ControllerKey = "Evicted", api.Group + "/controller"
+)
 
 // View is how a record is shown.
 type View struct {
@@ -26,7 +31,7 @@ type View struct {
 func ViewOf(r plan.Record) View {
 	v := viewOfAction(r)
 	// A pod's cgroup is raised only to make room for its containers' raised values, so that gets no Event of its own.
-	routine := r.Raised && r.Owner.Container == "" || r.EventLevel == plan.NoEvents
+	routine := r.Raised && r.Owner.Container == "" && r.Policy != api.FeatureParking || r.EventLevel == plan.NoEvents
 	if routine && r.Action != plan.ActionFail {
 		v.Reason = ""
 	}
@@ -36,7 +41,17 @@ func ViewOf(r plan.Record) View {
 func viewOfAction(r plan.Record) View {
 	everyChange := r.EventLevel == plan.EventsOnEveryChange
 	isPin := everyChange && r.Policy == api.FeatureCPUPinning
+	isPause := r.Policy == api.FeatureParking && r.Owner.Container == "" && r.Raised
 	switch action := r.Action; {
+	case isPause && (action == plan.ActionSet || action == plan.ActionAdjust):
+		return View{slog.LevelWarn, "Parked", "paused the pod, with its memory in swap"}
+	case isPause && action == plan.ActionRelease:
+		return View{slog.LevelInfo, "Resumed", "resumed the pod"}
+	case r.Policy == api.FeatureParking && action == plan.ActionReclaim:
+		did := fmt.Sprintf("moved memory to swap, from %s in use to %s", formatBytes(r.Old), formatBytes(r.New))
+		return View{Level: slog.LevelDebug, Did: did}
+	case r.Policy == api.FeatureParking && action == plan.ActionObserveReclaim:
+		return View{Level: slog.LevelDebug, Did: "would move memory to swap"}
 	case action == plan.ActionSet && r.Raised:
 		return View{slog.LevelInfo, "Raised", Describe(r)}
 	case (action == plan.ActionSet || action == plan.ActionAdjust) && isPin:
@@ -65,9 +80,11 @@ func viewOfAction(r plan.Record) View {
 	case plan.ActionRefuse:
 		return refusalView(r)
 	case plan.ActionEvict:
-		return View{slog.LevelWarn, "Evicted", "evicted the pod"}
+		return View{slog.LevelWarn, ReasonEvicted, "evicted the pod" + DescribeLoss(r.Loss)}
+	case plan.ActionWarn:
+		return View{slog.LevelWarn, "NextToBeEvicted", "will evict the pod first if memory runs short"}
 	case plan.ActionObserveEvict:
-		return View{slog.LevelWarn, "WouldEvict", "would evict the pod"}
+		return View{slog.LevelWarn, "WouldEvict", "would evict the pod" + DescribeLoss(r.Loss)}
 	case plan.ActionBlocked:
 		return View{slog.LevelWarn, "EvictionBlocked", "could not evict the pod for " + r.Reason.String()}
 	case plan.ActionReclaim:
@@ -82,6 +99,15 @@ func viewOfAction(r plan.Record) View {
 		return View{Did: "handed out the GPUs " + r.New}
 	}
 	return View{}
+}
+
+// DescribeLoss continues "evicted the pod". It is empty for a record from a release that did not keep the loss.
+func DescribeLoss(loss plan.Loss) string {
+	if loss == (plan.Loss{}) {
+		return ""
+	}
+	const format = " after it had run for %v and used %v of CPU time"
+	return fmt.Sprintf(format, loss.RanFor.Round(time.Second), loss.CPUTime.Round(time.Second))
 }
 
 func refusalView(r plan.Record) View {

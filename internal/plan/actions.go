@@ -16,18 +16,25 @@ type Eviction struct {
 	Cgroup workload.CgroupPath
 	// Version is the Pod's resourceVersion when it was chosen.
 	Version string
+	Grace   time.Duration
+	Reason  Reason
+	Loss
+}
+
+// Loss is the work that an eviction ends.
+type Loss struct {
 	// Controller is as in workload.Pod.
-	Controller types.UID
-	Grace      time.Duration
-	Reason     Reason
+	Controller types.UID     `json:"controller,omitempty"`
+	RanFor     time.Duration `json:"ranFor"`
+	CPUTime    time.Duration `json:"cpuTime"`
 }
 
 // Outcome is the API server's answer to an Eviction.
 type Outcome struct {
-	UID, Controller types.UID
-	Time            time.Time
-	Answer          Answer
-	Err             error
+	Time     time.Time
+	Answer   Answer
+	Err      error
+	Eviction Eviction
 }
 
 // Answer is the kind of an Outcome.
@@ -47,11 +54,12 @@ const (
 	NotSent
 )
 
-// Reclaim is page cache to take from a pod.
+// Reclaim is page cache to take from a pod, or with ToSwap, any of its memory.
 type Reclaim struct {
 	Cgroup workload.CgroupPath
 	Owner  workload.Owner
 	Amount api.Bytes
+	ToSwap bool
 	Reason Reason
 }
 
@@ -64,6 +72,7 @@ func (e Eviction) Record(at time.Time, action Action) Record {
 		Cgroup: e.Cgroup,
 		Policy: api.FeatureEviction,
 		Reason: e.Reason,
+		Loss:   e.Loss,
 	}
 }
 
@@ -71,6 +80,14 @@ func (e Eviction) Record(at time.Time, action Action) Record {
 func (r Reclaim) Record(at time.Time, action Action) Record {
 	return Record{
 		Time: at, Action: action, Owner: r.Owner, Cgroup: r.Cgroup, File: "memory.reclaim",
-		Policy: api.FeatureMemoryReclaim, Reason: r.Reason,
+		Policy: r.Policy(), Reason: r.Reason,
 	}
+}
+
+// Policy is the one that asks for such a reclaim.
+func (r Reclaim) Policy() api.FeatureName {
+	if r.ToSwap {
+		return api.FeatureParking
+	}
+	return api.FeatureMemoryReclaim
 }

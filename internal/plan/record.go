@@ -32,6 +32,8 @@ const (
 	ActionObserveReclaim Action = "would-reclaim"
 	ActionEvict          Action = "evict"
 	ActionObserveEvict   Action = "would-evict"
+	// ActionWarn is for a pod that is next in line for an eviction.
+	ActionWarn Action = "warn"
 	// ActionBlocked is an eviction that the API server refused.
 	ActionBlocked Action = "blocked"
 	// ActionAllocate is a set of GPUs that the kubelet was given for a container.
@@ -54,6 +56,7 @@ type Record struct {
 	Policy api.FeatureName `json:"policy"`
 	Reason Reason          `json:"reason"`
 	Error  string          `json:"error,omitempty"`
+	Loss   Loss            `json:"loss,omitzero"`
 	// Change may be missing from a stored record of version 1.
 	Change     Change     `json:"change,omitzero"`
 	EventLevel EventLevel `json:"-"`

@@ -27,6 +27,8 @@ const (
 	KnobMemoryLow  Knob = "memory-low"
 	KnobMemoryHigh Knob = "memory-high"
 	KnobMemoryMax  Knob = "memory-max"
+	KnobSwapMax    Knob = "swap-max"
+	KnobPaused     Knob = "paused"
 
 	// The kernel refuses real-time threads where there is no budget, so the priority sorts after that.
 	KnobRealtimeBudget   Knob = "realtime-budget"
@@ -118,6 +120,12 @@ func MemoryHigh(b api.Bytes) Value { return Value{Knob: KnobMemoryHigh, Number: 
 
 // MemoryMax is the hard limit.
 func MemoryMax(b api.Bytes) Value { return Value{Knob: KnobMemoryMax, Number: int64(b)} }
+
+// SwapMax is the most that a cgroup may have in swap. Lowering it moves nothing.
+func SwapMax(b api.Bytes) Value { return Value{Knob: KnobSwapMax, Number: int64(b)} }
+
+// Paused stops all of a cgroup's threads. Only SIGKILL still reaches them.
+func Paused() Value { return Value{Knob: KnobPaused, Number: 1, Floor: true} }
 
 // KilledFirst gives a container's processes the highest OOM score. New ones
 // inherit it, except those that the runtime starts, as for kubectl exec.

@@ -53,8 +53,11 @@ type Pod struct {
 	Priority          int32
 	Static, DaemonSet bool
 	// Controller is the UID of what would replace the pod, and empty if nothing would.
-	Controller types.UID
-	Workload   Name
+	Controller       types.UID
+	Workload         Name
+	RunsToCompletion bool
+	// WhyNoPause is empty if the pod could bear one.
+	WhyNoPause string
 	// Preempted is set once the scheduler has chosen it to make room for another pod.
 	Preempted bool
 	// Removed marks a pod that the API no longer shows as running, though its processes are still there.

@@ -41,6 +41,8 @@ func FromPod(p *corev1.Pod) Pod {
 	})
 	pod.Addresses = addresses(p.Status)
 	pod.Workload = NameOf(p)
+	pod.RunsToCompletion = RunsToCompletion(p)
+	pod.WhyNoPause = whyNoPause(p)
 	pod.HostNetwork = p.Spec.HostNetwork
 	pod.Listening = listening(p)
 	pod.ReadResources(p)

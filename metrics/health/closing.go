@@ -37,7 +37,7 @@ func (w *Watcher) Current() Minute {
 		m.Introduced = append(m.Introduced, Pod{
 			Number: state.number, Owner: pod.Owner, Class: pod.Class, Workload: pod.Workload,
 			Request: workload.Amount{CPU: pod.Request, Memory: pod.MemoryRequest}.Max(pod.Borrowed),
-			Untimed: state.untimed,
+			Untimed: state.untimed, RunsToCompletion: pod.RunsToCompletion,
 		})
 		m.Pods = append(m.Pods, state.use())
 	}

@@ -43,9 +43,10 @@ type Number int
 type Pod struct {
 	Number Number `json:"n"`
 	workload.Owner
-	Class    api.Class       `json:"class"`
-	Workload workload.Name   `json:"workload"`
-	Request  workload.Amount `json:"request,omitzero"`
+	Class            api.Class       `json:"class"`
+	Workload         workload.Name   `json:"workload"`
+	Request          workload.Amount `json:"request,omitzero"`
+	RunsToCompletion bool            `json:"runsToCompletion,omitempty"`
 	// Untimed says why its requests are not timed, if they should be.
 	Untimed string `json:"untimed,omitempty"`
 }

@@ -36,11 +36,22 @@ type Hour struct {
 	BatchCPU api.Millicores `json:"batchMillicores"`
 	Lendable api.Millicores `json:"lendableMillicores"`
 	Borrowed api.Millicores `json:"borrowedMillicores"`
-	// JobRequests is what the pods of Jobs request, of either kind of CPU.
-	JobRequests api.Millicores `json:"jobRequestMillicores"`
+	// Batch has the batch pods and those that run to completion, by namespace.
+	Batch map[string]Demand `json:"batch,omitempty"`
 	// ServiceSeconds sums the protected pods' time. BadSeconds is the part of it in which they suffered.
 	ServiceSeconds int                `json:"serviceSeconds"`
 	BadSeconds     map[harm.Cause]int `json:"badSeconds,omitempty"`
+}
+
+// Demand is a mean number of pods, with their requests of either kind.
+type Demand struct {
+	Pods    float64         `json:"pods"`
+	Request workload.Amount `json:"request"`
+}
+
+// Plus adds a share of another.
+func (d Demand) Plus(other Demand, share float64) Demand {
+	return Demand{d.Pods + share*other.Pods, d.Request.Plus(other.Request.Times(share))}
 }
 
 // WorkloadUse covers a workload's pods on one node.
@@ -129,17 +140,20 @@ func Worst(all []Incident) *Incident {
 func (s *Summary) hourOf(minute time.Time) *Hour {
 	start := minute.Truncate(time.Hour)
 	if len(s.Hours) == 0 || !s.Hours[len(s.Hours)-1].Start.Equal(start) {
-		s.Hours = append(s.Hours, Hour{Start: start, BadSeconds: map[harm.Cause]int{}})
+		s.Hours = append(s.Hours, Hour{Start: start, BadSeconds: map[harm.Cause]int{}, Batch: map[string]Demand{}})
 	}
 	return &s.Hours[len(s.Hours)-1]
 }
 
 func (h *Hour) add(m Minute, pods map[Number]Pod) {
-	var jobs api.Millicores
+	share := float64(m.Seconds) / float64(max(1, h.Seconds+m.Seconds))
+	for namespace, d := range h.Batch {
+		h.Batch[namespace] = Demand{}.Plus(d, 1-share)
+	}
 	for _, use := range m.Pods {
 		pod := pods[use.Number]
-		if pod.Workload.IsJob() {
-			jobs += pod.Request.CPU
+		if pod.Workload.IsJob() || pod.RunsToCompletion || pod.Class == api.ClassBatch {
+			h.Batch[pod.Namespace] = h.Batch[pod.Namespace].Plus(Demand{1, pod.Request}, share)
 		}
 		if pod.Class != api.ClassBatch {
 			h.ServiceSeconds += m.Seconds
@@ -154,7 +168,6 @@ func (h *Hour) add(m Minute, pods map[Number]Pod) {
 	average(&h.BatchCPU, m.Node.BatchCPU)
 	average(&h.Lendable, m.Node.Lendable.CPU)
 	average(&h.Borrowed, m.Node.Borrowed.CPU)
-	average(&h.JobRequests, jobs)
 }
 
 // addBadSeconds counts only a pod's worst symptom, since they overlap in time.

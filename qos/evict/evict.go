@@ -26,8 +26,6 @@ const (
 	blockedPause, errorPause = 30 * time.Second, 2 * time.Second
 	// notSentPause keeps a pod whose eviction was only recorded from being named over and over.
 	notSentPause = 5 * time.Minute
-	// criticalPriority is that of system-cluster-critical.
-	criticalPriority = 2_000_000_000
 )
 
 // Policy follows the shortages, and the pods that it has evicted.
@@ -39,6 +37,8 @@ type Policy struct {
 	evicting, blocked untilByPod
 	// recent holds the last minute's evictions.
 	recent untilByPod
+	// warned holds the pods that were told that they are next in line.
+	warned untilByPod
 	// lastEvictedAt is when a pod was last evicted.
 	lastEvictedAt time.Time
 	// coveredAt is the last time at which the pods that were already ending would free enough memory.
@@ -61,6 +61,8 @@ type Inputs struct {
 	BatchIsLimited func() (limited, onPurpose bool)
 	// Stuck returns how long a pod has stalled at memory.high, and the value of memory.high.
 	Stuck func(workload.CgroupPath) (time.Duration, api.Bytes)
+	// Parking says what swap does about a shortage.
+	Parking func(*policy.Input) policy.Parking
 }
 
 // New returns a policy with no history of evictions.
@@ -72,7 +74,9 @@ func New(inputs Inputs) *Policy {
 
 // Reset forgets the shortages and the victims.
 func (p *Policy) Reset() {
-	*p = Policy{inputs: p.inputs, evicting: untilByPod{}, blocked: untilByPod{}, recent: untilByPod{}}
+	*p = Policy{
+		inputs: p.inputs, evicting: untilByPod{}, blocked: untilByPod{}, recent: untilByPod{}, warned: untilByPod{},
+	}
 }
 
 // Info declares the policy.
@@ -97,23 +101,23 @@ func (p *Policy) Learn(o plan.Outcome) {
 	case plan.Accepted:
 		p.lastEvictedAt = o.Time
 		p.cpuStarvedFor = 0
-		p.replacements.addEviction(o.Controller, o.Time)
+		p.replacements.addEviction(o.Eviction.Controller, o.Time)
 		return
 	case plan.NotSent:
-		p.evicting[o.UID] = o.Time.Add(notSentPause)
+		p.evicting[o.Eviction.Owner.UID] = o.Time.Add(notSentPause)
 		p.onlyRecorded = true
 		return
 	case plan.BlockedByBudget:
-		p.blocked[o.UID] = o.Time.Add(blockedPause)
+		p.blocked[o.Eviction.Owner.UID] = o.Time.Add(blockedPause)
 	case plan.Refused:
-		p.blocked[o.UID] = o.Time.Add(blockedPause)
+		p.blocked[o.Eviction.Owner.UID] = o.Time.Add(blockedPause)
 		p.failure = o
 	case plan.Unanswered:
 		p.failure = o
 	case plan.Outdated:
 	}
-	delete(p.evicting, o.UID)
-	delete(p.recent, o.UID)
+	delete(p.evicting, o.Eviction.Owner.UID)
+	delete(p.recent, o.Eviction.Owner.UID)
 }
 
 // Decide chooses victims once a shortage has lasted.
@@ -126,6 +130,7 @@ func (p *Policy) Decide(in *policy.Input) policy.Result {
 	result := policy.Result{State: api.StateActive}
 	if in.Full {
 		result.Evictions = p.step(in)
+		result.Warnings = p.warnNextInLine(in)
 	}
 	result.Reason = cmp.Or(p.status, "nothing calls for an eviction")
 	if p.failure.Err != nil {
@@ -137,11 +142,11 @@ func (p *Policy) Decide(in *policy.Input) policy.Result {
 
 // step runs on each full tick, and returns the evictions to make.
 func (p *Policy) step(in *policy.Input) []plan.Eviction {
-	for _, pods := range []untilByPod{p.evicting, p.blocked, p.recent} {
+	for _, pods := range []untilByPod{p.evicting, p.blocked, p.recent, p.warned} {
 		pods.expire(in.Time)
 	}
 	starvedFor := in.Settings.Eviction.CPU.StarvedFor
-	memory := p.memoryShortage(in)
+	memory := p.afterParking(in, p.memoryShortage(in))
 	cpu := p.cpuShortage(in)
 	p.replacements.step(in.Time, memory.need > 0 || cpu.need > 0)
 	p.trackDurations(memory, cpu, starvedFor)
@@ -153,9 +158,9 @@ func (p *Policy) step(in *policy.Input) []plan.Eviction {
 	p.lastFreed = freed
 	switch {
 	case p.memoryShortFor >= minShortage:
-		return p.relieve(in.Snapshot, in.Settings, memory)
+		return p.relieve(in, memory)
 	case p.cpuStarvedFor >= starvedFor && cpu.need > 0:
-		return p.relieve(in.Snapshot, in.Settings, cpu)
+		return p.relieve(in, cpu)
 	case p.cpuStarvedFor == 0:
 		p.status = ""
 		p.failure = plan.Outcome{}

@@ -1,49 +1,33 @@
 package evict
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"time"
 
-	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/apimachinery/pkg/util/sets"
-
 	"github.com/headroom-dev/headroom/api"
 	"github.com/headroom-dev/headroom/internal/plan"
 	"github.com/headroom-dev/headroom/metrics"
+	"github.com/headroom-dev/headroom/qos/policy"
 )
 
 // relieve chooses this tick's evictions. If there are none, status says why.
-func (p *Policy) relieve(s *metrics.Snapshot, settings api.Settings, short shortage) (evictions []plan.Eviction) {
-	config := settings.Eviction
+func (p *Policy) relieve(in *policy.Input, short shortage) (evictions []plan.Eviction) {
+	s, config := in.Snapshot, in.Settings.Eviction
 	freed, ending := p.ending(s, short)
 	need := short.need - freed
-	returned := 0
-	held := sets.New[types.UID]()
-	for i := range s.Pods {
-		held.Insert(s.Pods[i].Held.For)
+	candidates, returned := p.candidates(in, short)
+	for _, c := range returned {
+		need -= c.frees
 	}
-	var candidates []candidate
-	for i := range s.Pods {
-		pod := &s.Pods[i]
-		c := short.asCandidate(pod)
-		c.hasRoom = held.Has(pod.Owner.UID)
-		switch {
-		case p.isEnding(pod, s.Time, short):
-			// A victim's replacement is not evicted, and neither is another pod in its place.
-		case c.frees > 0 && pod.Batch() && pod.EndsBy.IsZero() && !short.critical && p.replacements.include(pod.Pod):
-			need -= c.frees
-			returned++
-		case c.frees > 0 && evictable(pod, s.Time, settings, short) && !s.Time.Before(p.blocked[pod.Owner.UID]):
-			candidates = append(candidates, c)
-		}
-	}
-	victims := chooseVictims(candidates, need)
+	allowed := config.MaxPerMinute - len(p.recent)
+	victims := chooseVictims(candidates, need, allowed)
 
 	status := "evicting"
-	switch allowed := config.MaxPerMinute - len(p.recent); {
+	switch {
 	case need <= 0 || len(victims) == 0:
-		status = p.whyNoEviction(ending, returned)
+		status = p.whyNoEviction(ending, len(returned))
 		victims = nil
 		// A pod that ends between the node's reading and its own makes a false shortage.
 	case s.Time.Sub(p.coveredAt) < minShortage*3/4:
@@ -65,18 +49,39 @@ func (p *Policy) relieve(s *metrics.Snapshot, settings api.Settings, short short
 		reason.Measured += fmt.Sprintf("; %s must go, and this pod frees %s, as victim %d of %d with priority %d",
 			short.format(need), short.format(v.frees), i+1, len(victims), v.pod.Priority)
 		evictions = append(evictions, plan.Eviction{
-			Time:       s.Time,
-			Owner:      v.pod.Owner,
-			Cgroup:     v.pod.Cgroup,
-			Version:    v.pod.Version,
-			Controller: v.pod.Controller,
-			Grace:      min(v.pod.Grace, short.longestGrace),
-			Reason:     reason,
+			Time:    s.Time,
+			Owner:   v.pod.Owner,
+			Cgroup:  v.pod.Cgroup,
+			Version: v.pod.Version,
+			Loss:    lossOf(v.pod, s.Time),
+			Grace:   min(v.pod.Grace, short.longestGrace),
+			Reason:  reason,
 		})
 		p.evicting[v.pod.Owner.UID] = s.Time.Add(endingGrace)
 		p.recent[v.pod.Owner.UID] = s.Time.Add(time.Minute)
 	}
 	return evictions
+}
+
+// candidates lists apart the replacements of victims. Those are not evicted, and neither is another pod in their place.
+func (p *Policy) candidates(in *policy.Input, short shortage) (candidates, returned []candidate) {
+	held := in.OnHeldRoom()
+	for _, pod := range in.BatchPods() {
+		c := short.asCandidate(pod)
+		c.hasRoom = held.Has(pod.Owner.UID)
+		switch {
+		case c.frees <= 0 || p.isEnding(pod, in.Time, short):
+		case pod.EndsBy.IsZero() && !short.critical && p.replacements.include(pod.Pod):
+			returned = append(returned, c)
+		case evictable(pod, in.Time, in.Settings, short) && !in.Time.Before(p.blocked[pod.Owner.UID]):
+			candidates = append(candidates, c)
+		}
+	}
+	return candidates, returned
+}
+
+func lossOf(pod *metrics.PodSample, now time.Time) plan.Loss {
+	return plan.Loss{Controller: pod.Controller, RanFor: now.Sub(cmp.Or(pod.Started, now)), CPUTime: pod.CPUTotal.Used}
 }
 
 func (p *Policy) isEnding(pod *metrics.PodSample, now time.Time, short shortage) bool {
@@ -111,6 +116,5 @@ func (p *Policy) whyNoEviction(ending, returned int) string {
 func evictable(pod *metrics.PodSample, now time.Time, settings api.Settings, short shortage) bool {
 	// Evicting a terminating pod shortens its grace period.
 	endsSooner := pod.EndsBy.IsZero() || short.cannotWaitFor(pod, now) && !pod.Removed
-	return pod.Batch() && !pod.Static && endsSooner && pod.Priority < criticalPriority && short.mayGo(pod) &&
-		pod.Overrides.Apply(settings).Eviction.Enabled
+	return endsSooner && short.mayGo(pod) && policy.MayEvict(pod, pod.Overrides.Apply(settings))
 }

@@ -46,7 +46,12 @@ func (p *Policy) memoryShortage(in *policy.Input) shortage {
 				return candidate{}
 			}
 			own := pod.MemoryStat.Unreclaimable()
-			return candidate{pod: pod, frees: float64(own), excess: float64(own - pod.AnyMemoryRequest())}
+			excess := own + pod.Swapped - pod.AnyMemoryRequest()
+			stuck, _ := p.inputs.Stuck(pod.Cgroup)
+			return candidate{
+				pod: pod, frees: float64(own + in.Swap.MemoryFor(pod.Swapped)), excess: float64(excess),
+				isCause: stuck > 0 && excess > 0,
+			}
 		},
 		format:       func(n float64) string { return api.Bytes(n).Mi() },
 		mayGo:        func(*metrics.PodSample) bool { return true },
@@ -58,18 +63,19 @@ func (p *Policy) memoryShortage(in *policy.Input) shortage {
 	scope, room := in.TightestScope(config.ThresholdPercent)
 	relief := config.ReliefPercent.OfBytes(scope.Size)
 	if room < 0 {
-		// That is halfway from the threshold to no memory at all.
-		short.critical = -room > (100-config.ThresholdPercent).OfBytes(scope.Size)/2
+		short.critical = in.MemoryIsCritical()
 		short.need = float64(relief - room)
 		short.reason = plan.Reason{
-			Rule: "memory is short", Measured: fmt.Sprintf("%s in use without page cache", scope.Used.Mi()),
+			Rule:      policy.MemoryIsShort,
+			Measured:  fmt.Sprintf("%s in use without page cache", scope.Used.Mi()),
 			Threshold: fmt.Sprintf("%v of %s for %s", config.ThresholdPercent, scope.Size.Mi(), scope.Name),
 			Public:    true,
 		}
 		return short
 	}
 	for _, pod := range in.BatchPods() {
-		if stuck, high := p.inputs.Stuck(pod.Cgroup); stuck >= minStuck && pod.EndsBy.IsZero() {
+		_, isPaused := p.inputs.Parking(in).PausedAt[pod.Owner.UID]
+		if stuck, high := p.inputs.Stuck(pod.Cgroup); stuck >= minStuck && pod.EndsBy.IsZero() && !isPaused {
 			short.need = float64(relief)
 			short.reason = plan.Reason{
 				Rule:      "batch work needs more memory than the node can spare",
@@ -78,6 +84,45 @@ func (p *Policy) memoryShortage(in *policy.Input) shortage {
 				Threshold: "a memory.high of " + high.Mi(),
 			}
 		}
+	}
+	return short
+}
+
+// afterParking is what is left for eviction: a shortage that swap cannot end, or else a pod that was paused too long.
+func (p *Policy) afterParking(in *policy.Input, short shortage) shortage {
+	parking := p.inputs.Parking(in)
+	short.need = max(0, short.need-float64(parking.Spare))
+	// Getting under the threshold is enough, if that loses no work.
+	if room, _ := in.MemoryRoom(); room < 0 && room+parking.Spare > 0 {
+		short.need = 0
+	}
+	if short.need > 0 {
+		return short
+	}
+	longest := in.Settings.Parking.MaxPause
+	for _, pod := range in.BatchPods() {
+		at, isPaused := parking.PausedAt[pod.Owner.UID]
+		if isPaused && in.Time.Sub(at) >= longest && !in.Time.Before(p.blocked[pod.Owner.UID]) {
+			return overdue(pod, short, longest)
+		}
+	}
+	return short
+}
+
+// overdue is a shortage that only one pod's eviction ends.
+func overdue(pod *metrics.PodSample, short shortage, longest time.Duration) shortage {
+	short.need = float64(1 + pod.MemoryStat.Unreclaimable() + pod.Swapped)
+	short.critical = true
+	short.reason = plan.Reason{
+		Rule: "the pod has been paused too long, and services still need the room", Public: true,
+		Measured: "it has " + pod.Swapped.Mi() + " in swap", Threshold: longest.String(),
+	}
+	frees := short.need
+	short.asCandidate = func(other *metrics.PodSample) candidate {
+		if other.Owner != pod.Owner {
+			return candidate{}
+		}
+		return candidate{pod: other, frees: frees}
 	}
 	return short
 }

@@ -14,29 +14,38 @@ type candidate struct {
 	frees float64
 	// excess is its use beyond its request.
 	excess float64
+	// isCause is set if it has outgrown its request and still grows, so that other victims would only feed it.
+	isCause bool
 	// hasRoom is set if a placeholder holds ordinary room for it.
 	hasRoom bool
 }
 
-// rank is the pod's priority. A pod that is already terminating has less to lose than any other, and one whose team
-// pays for its room comes after all that only borrow.
+// rank goes by the pod's priority. A pod that is already terminating has less to lose than any other, and one whose
+// team pays for its room comes after all that only borrow.
 func (c candidate) rank() int64 {
 	if !c.pod.EndsBy.IsZero() {
 		return math.MinInt64
 	}
-	if c.hasRoom {
-		return int64(c.pod.Priority) + math.MaxUint32
+	rank := 2 * int64(c.pod.Priority)
+	if c.isCause {
+		rank--
 	}
-	return int64(c.pod.Priority)
+	if c.hasRoom {
+		rank += 4 * math.MaxUint32
+	}
+	return rank
 }
+
+// loses is the CPU time that would have to be spent again.
+func (c candidate) loses() float64 { return c.pod.CPUTotal.Used.Seconds() }
 
 // minUsefulShare is the share of a need below which no eviction is worth the lost work.
 const minUsefulShare = 0.1
 
-// chooseVictims picks pods until the need is met: the lowest rank first, and the largest within
-// a rank. Then it drops every pod that the rest make unnecessary. If all together are not
-// enough, it returns those that free a useful amount.
-func chooseVictims(candidates []candidate, need float64) (victims []candidate) {
+// chooseVictims picks pods until the need is met, the lowest rank first, and tries to do with at most so many.
+// Then it drops every pod that the rest make unnecessary. If all together are not enough, it returns those that free a
+// useful amount.
+func chooseVictims(candidates []candidate, need float64, most int) (victims []candidate) {
 	left := slices.Clone(candidates)
 	slices.SortFunc(left, func(a, b candidate) int {
 		return cmp.Or(
@@ -47,13 +56,7 @@ func chooseVictims(candidates []candidate, need float64) (victims []candidate) {
 	})
 	var freed float64
 	for freed < need && len(left) > 0 {
-		// If any of several pods would be enough, the one furthest over its request is the likely cause.
-		pick := 0
-		for i, c := range left {
-			if c.rank() == left[0].rank() && freed+c.frees >= need && c.excess > left[pick].excess {
-				pick = i
-			}
-		}
+		pick := cheapest(left, need-freed, max(1, most-len(victims)))
 		victims = append(victims, left[pick])
 		freed += left[pick].frees
 		left = slices.Delete(left, pick, pick+1)
@@ -72,4 +75,21 @@ func chooseVictims(candidates []candidate, need float64) (victims []candidate) {
 		}
 	}
 	return victims
+}
+
+// cheapest finds the pod of the first rank that loses the least for its part of a need. It passes over those of which
+// so many would not be enough, since the shortage would then outlast the round. Between equals that are enough alone,
+// the one furthest over its request is the likely cause.
+func cheapest(sorted []candidate, need float64, most int) (pick int) {
+	cost := func(c candidate) float64 { return c.loses() / min(c.frees, need) }
+	for i, c := range sorted {
+		if c.rank() != sorted[0].rank() || c.frees*float64(most) < need {
+			break
+		}
+		best := sorted[pick]
+		if cost(c) < cost(best) || cost(c) == cost(best) && c.frees >= need && c.excess > best.excess {
+			pick = i
+		}
+	}
+	return pick
 }

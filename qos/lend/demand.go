@@ -57,11 +57,12 @@ func (d demand) step(
 		if !pod.Memory.OK {
 			continue
 		}
-		system -= pod.MemoryStat.Unreclaimable()
+		system -= pod.MemoryStat.Unreclaimable() + s.Swap.MemoryFor(pod.Swapped)
 		if !pod.Batch() {
+			// What a service has in swap, it may need again at any moment.
 			use := workload.Amount{
 				CPU:    smooth(d.pods[pod.Owner.UID].CPU, pod.CPU.Value),
-				Memory: pod.MemoryStat.Unreclaimable() + reservedCache(pod, settings),
+				Memory: pod.MemoryStat.Unreclaimable() + pod.Swapped + reservedCache(pod, settings),
 			}
 			pods[pod.Owner.UID] = use
 			inPods += use.Memory

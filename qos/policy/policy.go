@@ -149,7 +149,9 @@ type Result struct {
 	OnContainerStart func(*metrics.PodSample, *plan.Pins) []plan.Setting
 
 	// Refusals are pods' requests that cannot be met. Each is recorded when it first appears.
-	Refusals  []plan.Record
+	Refusals []plan.Record
+	// Warnings are recorded as they are.
+	Warnings  []plan.Record
 	Reclaims  []plan.Reclaim
 	Evictions []plan.Eviction
 	// Offer is nil while the Node is to stay as it is.

@@ -12,7 +12,7 @@ servers, or a part of it, as in {redis,nginx,postgres,go,jvm}{,-compile,-xz,-mem
 redis-caller, redis-guaranteed, redis-shipper, burstable; bare- before any of those pairs; guard; kernels;
 requests, causes, programs;
 ceiling, delays, burst, spinner, newnode, lending, choosing, nri;
-target-{4000,10000,20000,link}, steering, trial, savings;
+target-{4000,10000,20000,link}, steering, trial, savings, lost-work, commands;
 network, or network-{out,in}{,-50,-halved}, network-alone, network-long;
 disk, or disk-{direct,buffered,buffered-apart,read,postgres,alone}, which need the guest;
 traces, shapes, throughput, jobs; footprint, footprint-100, synthetic, apiload, churn;
@@ -44,6 +44,7 @@ func (b *bench) defaults() []benchmark {
 		{"traces", b.traces}, {"shapes", b.shapes}, {"throughput", b.throughput}, {"jobs", b.jobs},
 		{"target-link", b.targetOnLink}, {"steering", steering}, {"trial", b.trial}, {"savings", b.savings},
 		{"footprint-100", b.usualFootprint}, {"footprint", b.footprint},
+		{"lost-work", b.lostWork}, {"commands", commands},
 		{"synthetic", b.synthetic}, {"apiload", b.apiLoad}, {"churn", b.churn},
 	})
 }

@@ -54,12 +54,25 @@ func (b *bench) waiting(ctx context.Context) (results []result, err error) {
 	return results, err
 }
 
-// changeOffers has each node advertise a new amount once a minute, as often as an agent may.
+// changeOffers has each node advertise a new amount once a minute, as often as an agent may, and report its
+// use by one of twenty namespaces every three.
 func changeOffers(ctx context.Context, f *fleet.Fleet) {
+	var sending errgroup.Group
+	sending.SetLimit(16)
 	tick := time.Tick(time.Minute / largeNodes)
 	for i := 0; ctx.Err() == nil; i++ {
 		<-tick
-		_ = f.Offer(ctx, f.Nodes[i%largeNodes], workload.Amount{CPU: api.Millicores(1 + i/largeNodes)})
+		node := f.Nodes[i%largeNodes]
+		sending.TryGo(func() error {
+			_ = f.Offer(ctx, node, workload.Amount{CPU: api.Millicores(1 + i/largeNodes)})
+			if i%3 == 0 {
+				load := largeLoad(node)
+				counter := api.UsageCounter{ID: node, Since: 1, UsageTotals: api.UsageTotals{CPUMilliseconds: int64(i)}}
+				load.Usage = map[string]api.UsageCounter{fmt.Sprint("team-", i%20): counter}
+				_ = f.Report(ctx, node, load)
+			}
+			return nil
+		})
 	}
 }
 

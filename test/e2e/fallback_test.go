@@ -27,6 +27,8 @@ func fallbackCases() []testCase {
 		{"gated time is not waiting", gatedTimeIsNotWaiting},
 		{"every borrower has a wait", everyBorrowerHasAWait},
 		{"a runner's build borrows on its node", aRunnersBuildBorrowsOnItsNode},
+		{"a Job that was evicted twice is ordinary", aJobEvictedTwiceIsOrdinary},
+		{"the ledger outlasts a node", theLedgerOutlastsANode},
 		{"a queue decides", aQueueDecides},
 	}
 }

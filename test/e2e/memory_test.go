@@ -36,6 +36,7 @@ func TestMemory(t *testing.T) {
 		e.settle("mode: observe")
 		e.shrink(room)
 		e.step("reclaim comes before the kernel's", func(e *env) { reclaimComesBeforeTheKernels(e, pods[1]) })
+		e.step("a job is parked in zram", func(e *env) { aJobIsParkedAndResumed(e, pods[0], pods[1], false) })
 		e.step("a service keeps its page cache", func(e *env) { serviceKeepsItsPageCache(e, pods[0], pods[1]) })
 	})
 }

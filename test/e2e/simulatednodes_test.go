@@ -27,6 +27,8 @@ type simulatedNodes struct {
 
 	mu    sync.Mutex
 	offer workload.Amount
+	// offerOn, if it is set, gives every node an offer.
+	offerOn func(*corev1.Node, []*corev1.Pod) workload.Amount
 	// readySince and waits are by the name of a pod's Job, or else its own. A wait is for a node, and not for a gate.
 	readySince map[string]time.Time
 	waits      map[string]time.Duration
@@ -49,6 +51,12 @@ func (s *simulatedNodes) lend(offer workload.Amount) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.offer = offer
+}
+
+func (s *simulatedNodes) lendBy(offerOn func(*corev1.Node, []*corev1.Pod) workload.Amount) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.offerOn = offerOn
 }
 
 func (s *simulatedNodes) longestWait() time.Duration {
@@ -83,6 +91,9 @@ func (s *simulatedNodes) round(ctx context.Context) {
 		offer := needed[node.Name]
 		if slices.Contains(s.Nodes, node.Name) {
 			offer = offer.Max(s.offer)
+		}
+		if s.offerOn != nil {
+			offer = workload.Lent(offer.Max(s.offerOn(&node, pods)).Lent())
 		}
 		if offer != workload.Lent(node.Status.Allocatable) {
 			_ = s.Offer(ctx, node.Name, offer)

@@ -130,15 +130,18 @@ func (e *env) startTekton(folder string) {
 	e.startSystem("tekton", words...)
 }
 
-func (e *env) startKarpenter(folder string) {
+// startKarpenter prefers the later pools. requirements continues a list.
+func (e *env) startKarpenter(folder, requirements string, pools ...string) {
 	e.Helper()
 	e.applyFiles(folder + "/config")
 	e.startSystem("karpenter", "SYSTEM_NAMESPACE=kube-system", "DISABLE_LEADER_ELECTION=true",
 		fmt.Sprint("METRICS_PORT=", e.freePort()), fmt.Sprint("HEALTH_PROBE_PORT=", e.freePort()), folder+"/karpenter")
-	e.apply("default", "{apiVersion: karpenter.kwok.sh/v1alpha1, kind: KWOKNodeClass, metadata: {name: default}}",
-		`{apiVersion: karpenter.sh/v1, kind: NodePool, metadata: {name: default}, spec: {
-			disruption: {consolidateAfter: 5s, budgets: [{nodes: 100%}]},
+	e.apply("default", "{apiVersion: karpenter.kwok.sh/v1alpha1, kind: KWOKNodeClass, metadata: {name: default}}")
+	for i, pool := range pools {
+		e.apply("default", fmt.Sprintf(`{apiVersion: karpenter.sh/v1, kind: NodePool, metadata: {name: %s}, spec: {
+			weight: %d, disruption: {consolidateAfter: 5s, budgets: [{nodes: 100%%}]},
 			template: {spec: {nodeClassRef: {group: karpenter.kwok.sh, kind: KWOKNodeClass, name: default},
-				requirements: [{key: kubernetes.io/os, operator: In, values: [linux]}]}}}}`)
-	e.kubectl("wait", "--for=condition=Ready", "--timeout=2m", "nodepool/default")
+				requirements: [{key: kubernetes.io/os, operator: In, values: [linux]}%s]}}}}`, pool, 1+i, requirements))
+	}
+	e.kubectl("wait", "--for=condition=Ready", "--timeout=2m", "nodepools", "--all")
 }

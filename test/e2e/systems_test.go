@@ -126,7 +126,7 @@ func TestKarpenter(t *testing.T) {
 		f := e.fleet(1, amount(100, 1024))
 		e.team(f.Name, borrowLabel)
 		e.simulateNodes(f, amount(4000, 4096), 20*time.Second)
-		e.startKarpenter(folder)
+		e.startKarpenter(folder, "", "default")
 		bought := func() int { return len(strings.Fields(e.kubectl("get", "nodeclaims", "--output=name"))) }
 
 		// The last two wait for the first two, for longer than Karpenter takes to buy a node.

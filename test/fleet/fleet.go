@@ -132,12 +132,19 @@ type Load struct {
 	// Disks and Network are reported as they are given.
 	Disks   []api.DiskUse
 	Network []api.NICUse
+	// Lendable gives the report a sum of lending, unless it is zero.
+	Lendable workload.Amount
+	Usage    map[string]api.UsageCounter
 	// Age is how old the report is.
 	Age time.Duration
 }
 
 // Report publishes a NodeMetric with the fields, and so about the size, of an agent's.
 func (f *Fleet) Report(ctx context.Context, node string, load Load) error {
+	return f.Replay(ctx, node, load.status(f.Size))
+}
+
+func (load Load) status(size workload.Amount) api.NodeMetricStatus {
 	use := func(a workload.Amount) api.Use {
 		list := a.Native()
 		return api.Use{
@@ -163,12 +170,13 @@ func (f *Fleet) Report(ctx context.Context, node string, load Load) error {
 	}
 	status := api.NodeMetricStatus{
 		UpdateTime: metav1.NewTime(time.Now().Add(-load.Age)),
-		Capacity:   use(f.Size).Resources,
+		Capacity:   use(size).Resources,
 		System:     use(load.System),
 		Pods:       map[types.UID]api.PodUse{},
 		Config:     api.ConfigStatus{Mode: api.ModeEnforce},
 		Disks:      load.Disks,
 		Network:    load.Network,
+		Usage:      load.Usage,
 	}
 	var pods workload.Amount
 	for pod, amount := range load.Pods {
@@ -183,7 +191,17 @@ func (f *Fleet) Report(ctx context.Context, node string, load Load) error {
 	status.Node = steady(pods.Plus(load.System))
 	status.Classes = map[api.Class]api.Load{api.ClassNone: steady(pods)}
 	status.Protected = &status.Node
-	return f.Replay(ctx, node, status)
+	if load.Lendable != (workload.Amount{}) {
+		sum := func(name corev1.ResourceName) api.LendingSum {
+			busy := pods.Plus(load.System)
+			return api.LendingSum{
+				Rule: api.LendByPeak, Capacity: size.Native()[name], Predicted: busy.Native()[name],
+				Margin: size.Less(busy).Less(load.Lendable).Native()[name], Lendable: load.Lendable.Native()[name],
+			}
+		}
+		status.Lending = &api.Lending{CPU: sum(corev1.ResourceCPU), Memory: sum(corev1.ResourceMemory)}
+	}
+	return status
 }
 
 // Replay publishes a NodeMetric as it is given.

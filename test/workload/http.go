@@ -61,6 +61,15 @@ func listen(mux *http.ServeMux, workers []*worker, sources []requestSource, s *s
 		return "", nil
 	})
 	handle("POST /hold", "mib", func(n int) (string, error) { return "", h.resize(n) })
+	handle("POST /scan", "", func(int) (string, error) {
+		h.scanning.Store(true)
+		go h.scan()
+		return "", nil
+	})
+	handle("POST /verify", "", func(int) (string, error) {
+		h.scanning.Store(false)
+		return "", h.verify()
+	})
 	handle("POST /stream", "mib", func(n int) (string, error) { return "", readThrough(streamFile, n) })
 	handle("POST /cache", "mib", func(n int) (string, error) { return "", readThrough(cacheFile, n) })
 	handle("GET /cache", "", func(int) (string, error) {

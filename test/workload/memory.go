@@ -1,10 +1,15 @@
 package main
 
 import (
+	"encoding/binary"
 	"errors"
 	"io"
+	"log"
+	"math/rand/v2"
 	"os"
 	"sync"
+	"sync/atomic"
+	"time"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
@@ -16,10 +21,13 @@ const (
 	cacheFile, streamFile = "/data/cache", "/data/stream"
 )
 
-// heap is anonymous memory that the kernel cannot reclaim.
+// heap is anonymous memory that the kernel can only swap.
 type heap struct {
 	mu     sync.Mutex
 	chunks [][]byte
+	// sum is of each page's first word, which differs from page to page.
+	sum      uint64
+	scanning atomic.Bool
 }
 
 // resize returns once every page has been touched.
@@ -27,6 +35,7 @@ func (h *heap) resize(mebibytes int) error {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	for ; len(h.chunks) > mebibytes; h.chunks = h.chunks[1:] {
+		h.sum -= sumOf(h.chunks[0])
 		if err := unix.Munmap(h.chunks[0]); err != nil {
 			return err
 		}
@@ -37,11 +46,42 @@ func (h *heap) resize(mebibytes int) error {
 			return err
 		}
 		for i := 0; i < mib; i += os.Getpagesize() {
-			chunk[i] = 1
+			binary.NativeEndian.PutUint64(chunk[i:], rand.Uint64())
 		}
+		h.sum += sumOf(chunk)
 		h.chunks = append(h.chunks, chunk)
 	}
 	return nil
+}
+
+func sumOf(chunk []byte) (sum uint64) {
+	for i := 0; i < mib; i += os.Getpagesize() {
+		sum += binary.NativeEndian.Uint64(chunk[i:])
+	}
+	return sum
+}
+
+func (h *heap) verify() error {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	var sum uint64
+	for _, chunk := range h.chunks {
+		sum += sumOf(chunk)
+	}
+	if sum != h.sum {
+		return errors.New("the memory has changed")
+	}
+	return nil
+}
+
+// scan needs all of the memory all the time, until scanning is cleared.
+func (h *heap) scan() {
+	for h.scanning.Load() {
+		if err := h.verify(); err != nil {
+			log.Fatal(err)
+		}
+		time.Sleep(50 * time.Millisecond)
+	}
 }
 
 // readThrough reads a new file once. It is one hole, which fills the page cache

@@ -24,6 +24,7 @@ import (
 	"github.com/headroom-dev/headroom/api"
 	"github.com/headroom-dev/headroom/central/controller/work"
 	"github.com/headroom-dev/headroom/internal/borrow"
+	"github.com/headroom-dev/headroom/internal/decisions"
 	"github.com/headroom-dev/headroom/internal/workload"
 )
 
@@ -39,7 +40,7 @@ type controller struct {
 	// Jobs have a queue of their own, so that thousands of their pods do not hold up a build's.
 	jobQueue, podQueue work.Queue[group]
 
-	pods, placeholders, jobs, namespaces, classes cache.SharedIndexInformer
+	pods, placeholders, jobs, namespaces, classes, evictions cache.SharedIndexInformer
 
 	nodes corelisters.NodeLister
 
@@ -47,6 +48,7 @@ type controller struct {
 	ungatedAt   memory[types.UID, time.Time]
 	failedNodes memory[types.UID, []string]
 	fellBack    memory[group, bool]
+	evicted     memory[inNamespace, evictions]
 	told        memory[topic, string]
 	refusals    memory[size, string]
 }
@@ -61,13 +63,14 @@ func New(ctx context.Context, cluster work.Cluster, registry prometheus.Register
 		ungatedAt:   newMemory[types.UID, time.Time](remembered),
 		failedNodes: newMemory[types.UID, []string](remembered),
 		fellBack:    newMemory[group, bool](remembered),
+		evicted:     newMemory[inNamespace, evictions](evictionsRemembered),
 		told:        newMemory[topic, string](remembered / 2),
 		refusals:    newMemory[size, string](refusalLasts),
 	}
 	return func(ctx context.Context) {
 		var synced []cache.InformerSynced
 		for _, informer := range []cache.SharedIndexInformer{
-			c.pods, c.placeholders, c.jobs, c.namespaces, c.classes,
+			c.pods, c.placeholders, c.jobs, c.namespaces, c.classes, c.evictions,
 		} {
 			go informer.RunWithContext(ctx)
 			synced = append(synced, informer.HasSynced)
@@ -103,9 +106,11 @@ func (c *controller) watch() error {
 	c.placeholders = inform(core, "pods", &corev1.Pod{}, workload.PlaceholderLabel, "")
 	c.classes = inform(c.Client.SchedulingV1().RESTClient(), "priorityclasses", &schedulingv1.PriorityClass{},
 		"", "metadata.name="+borrow.PriorityClass)
+	c.evictions = inform(core, "events", &corev1.Event{}, "", "source=headroom-agent,reason="+decisions.ReasonEvicted)
 
 	handler := work.Handler(func(before, after *corev1.Pod) {
 		c.noteUngating(before, after)
+		c.countWait(before, after)
 		c.enqueue(before, after)
 	})
 	_, podsErr := c.pods.AddEventHandler(handler)
@@ -116,7 +121,8 @@ func (c *controller) watch() error {
 			c.jobQueue.Add(group{job, true})
 		}
 	}))
-	return errors.Join(podsErr, placeholdersErr, jobsErr, classErr,
+	_, evictionsErr := c.evictions.AddEventHandler(work.Handler(c.noteEviction))
+	return errors.Join(evictionsErr, podsErr, placeholdersErr, jobsErr, classErr,
 		c.pods.SetTransform(trim), c.placeholders.SetTransform(trim), c.jobs.SetTransform(trim))
 }
 

@@ -10,6 +10,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/headroom-dev/headroom/api"
 	"github.com/headroom-dev/headroom/internal/borrow"
 	"github.com/headroom-dev/headroom/internal/marks"
 	"github.com/headroom-dev/headroom/internal/plaintext"
@@ -95,5 +96,24 @@ func (c *controller) tell(s state, pod *corev1.Pod, kind, reason, message string
 	if last, _ := c.told.get(key); last != message {
 		c.told.set(key, message)
 		c.Events.Event(s.subject(pod), kind, reason, plaintext.Line(message))
+	}
+}
+
+// noteFallback is for a pod, or for its whole Job.
+func (c *controller) noteFallback(s state, pod *corev1.Pod, message string) {
+	if s.isJob {
+		c.fellBack.set(s.group, true)
+	}
+	c.Count(pod.Namespace, api.UsageTotals{Fallbacks: 1})
+	c.tell(s, pod, corev1.EventTypeNormal, "FellBack", message)
+}
+
+// countWait counts a wait when it ends, which no restart can make happen twice.
+func (c *controller) countWait(before, after *corev1.Pod) {
+	if before == nil || !borrow.IsBorrower(before) || after != nil && after.Spec.NodeName == "" {
+		return
+	}
+	if since, waited := borrow.UnschedulableSince(before); waited {
+		c.Count(before.Namespace, api.UsageTotals{WaitedSeconds: int64(time.Since(since).Seconds())})
 	}
 }

@@ -91,6 +91,9 @@ func trim(object any) (any, error) {
 	case *batchv1.Job:
 		template := &corev1.Pod{ObjectMeta: object.Spec.Template.ObjectMeta, Spec: object.Spec.Template.Spec}
 		object.Spec = batchv1.JobSpec{Selector: object.Spec.Selector}
+		if wait, found := template.Annotations[api.BorrowWaitKey]; found {
+			metav1.SetMetaDataAnnotation(&object.Spec.Template.ObjectMeta, api.BorrowWaitKey, wait)
+		}
 		if borrow.IsBorrower(template) {
 			metav1.SetMetaDataAnnotation(&object.Spec.Template.ObjectMeta, api.OriginalRequestsKey, "")
 		}

@@ -40,6 +40,9 @@ func (c *controller) syncJob(ctx context.Context, s state) error {
 	case s.job == nil:
 		return nil
 	}
+	if listed, err := c.listIfEvictedTooOften(ctx, s); listed || err != nil {
+		return err
+	}
 	for _, pod := range s.borrowers {
 		if placeholder := s.placeholders[pod.UID]; placeholder != nil && placeholder.Spec.NodeName == "" {
 			return nil
@@ -84,9 +87,8 @@ func (c *controller) list(ctx context.Context, s state, pod *corev1.Pod) error {
 	if err := c.AnnotateClass(ctx, borrow.FallbackPrefix+string(s.uid), timeIn(listedFor)); err != nil {
 		return err
 	}
-	c.fellBack.set(s.group, true)
 	wait, _ := c.wait(s, pod)
-	c.tell(s, pod, corev1.EventTypeNormal, "FellBack",
+	c.noteFallback(s, pod,
 		fmt.Sprintf("A pod found no lent capacity in %v, so this Job's waiting pods use ordinary capacity", wait))
 	return nil
 }

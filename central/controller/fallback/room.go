@@ -77,10 +77,7 @@ func (c *controller) lend(ctx context.Context, s state, pod, placeholder *corev1
 		return err
 	}
 	wait, _ := c.wait(s, pod)
-	c.tell(s, pod, corev1.EventTypeNormal, "FellBack",
+	c.noteFallback(s, pod,
 		fmt.Sprintf("It found no lent capacity in %v, so a placeholder holds ordinary room for it", wait))
-	if s.isJob {
-		c.fellBack.set(s.group, true)
-	}
 	return nil
 }

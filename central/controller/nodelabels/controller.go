@@ -61,8 +61,8 @@ func New(ctx context.Context, cluster work.Cluster) (work.Controller, error) {
 	_, nodesErr := nodes.Informer().AddEventHandler(work.Touched(func(node *corev1.Node) { c.queue.Add(node.Name) }))
 	configs, configErr := cluster.WatchConfig(c.loadRules)
 	return func(ctx context.Context) {
-		metrics.Changed = c.queue.Add
-		topologies.Changed = c.queue.Add
+		metrics.Changed = func(node string, _ *reports.Metric) { c.queue.Add(node) }
+		topologies.Changed = func(node string, _ *reports.Topology) { c.queue.Add(node) }
 		c.metrics = metrics.Watch(ctx)
 		c.topologies = topologies.Watch(ctx)
 		go configs.RunWithContext(ctx)

@@ -7,6 +7,8 @@ import (
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/record"
+
+	"github.com/headroom-dev/headroom/api"
 )
 
 // Cluster is what the controllers share.
@@ -16,6 +18,8 @@ type Cluster struct {
 	// Informers keeps only the fields that some controller reads.
 	Informers informers.SharedInformerFactory
 	Events    record.EventRecorder
+	// Count adds to a namespace's usage.
+	Count func(namespace string, more api.UsageTotals)
 	// Namespace is Headroom's own.
 	Namespace string
 	// SchedulerNames are those that headroom-scheduler answers to.

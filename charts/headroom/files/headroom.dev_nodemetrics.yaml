@@ -1054,6 +1054,82 @@ spec:
                   clock.
                 format: date-time
                 type: string
+              usage:
+                additionalProperties:
+                  description: UsageCounter is one namespace's use of one node.
+                  properties:
+                    cpuMilliseconds:
+                      description: CPUMilliseconds and MemoryMiBSeconds are what pods
+                        have used on lent capacity. Memory is the working set.
+                      format: int64
+                      type: integer
+                    evictions:
+                      format: int64
+                      type: integer
+                    fallbacks:
+                      format: int64
+                      type: integer
+                    id:
+                      description: ID is new whenever the totals start from zero,
+                        and Since is that Unix time.
+                      type: string
+                    lastEvictions:
+                      items:
+                        description: PodEviction is an eviction by an agent.
+                        properties:
+                          controller:
+                            description: Controller is the UID of the pod's owner,
+                              such as its Job.
+                            type: string
+                          cpuMilliseconds:
+                            format: int64
+                            type: integer
+                          pod:
+                            type: string
+                          ranSeconds:
+                            format: int64
+                            type: integer
+                          reason:
+                            type: string
+                          time:
+                            format: date-time
+                            type: string
+                        required:
+                        - cpuMilliseconds
+                        - pod
+                        - ranSeconds
+                        - reason
+                        - time
+                        type: object
+                      type: array
+                      x-kubernetes-list-type: atomic
+                    lostCPUMilliseconds:
+                      description: LostCPUMilliseconds is what the evicted pods had
+                        used.
+                      format: int64
+                      type: integer
+                    memoryMiBSeconds:
+                      format: int64
+                      type: integer
+                    parkedSeconds:
+                      format: int64
+                      type: integer
+                    since:
+                      format: int64
+                      type: integer
+                    waitedSeconds:
+                      description: WaitedSeconds is the time in which borrowers found
+                        no node.
+                      format: int64
+                      type: integer
+                  required:
+                  - id
+                  - since
+                  type: object
+                description: Usage holds the counters from which the controller keeps
+                  the Ledgers, by namespace.
+                type: object
+                x-kubernetes-map-type: atomic
             required:
             - capacity
             - config

@@ -35,7 +35,7 @@
 
 {{/* What headroom-controller runs, as a JSON list. It is not installed if that is empty. */}}
 {{- define "headroom.controllers" -}}
-{{- $on := ternary (list "fallback" "lenders") list (not (not .Values.controller.enabled)) }}
+{{- $on := ternary (list "fallback" "ledger" "lenders") list (not (not .Values.controller.enabled)) }}
 {{- if .Values.borrow.kueue }}
 {{- $on = append $on "kueue" }}
 {{- end }}
@@ -51,11 +51,18 @@
 {{- define "headroom.controllerRules" -}}
 - {apiGroups: [""], resources: [events], verbs: [create, patch]}
 {{- if has "fallback" . }}
-- {apiGroups: [""], resources: [namespaces, nodes], verbs: [list, watch]}
+- {apiGroups: [""], resources: [namespaces, nodes, events], verbs: [list, watch]}
 - {apiGroups: [batch], resources: [jobs], verbs: [list, watch]}
 - {apiGroups: [""], resources: [pods], verbs: [get, list, watch, create, patch, delete]}
 - {apiGroups: [""], resources: [pods/status], verbs: [patch]}
 - {apiGroups: [scheduling.k8s.io], resources: [priorityclasses], resourceNames: [headroom-borrower], verbs: [list, watch, patch]}
+{{- end }}
+{{- if has "ledger" . }}
+- {apiGroups: [headroom.dev], resources: [nodemetrics], verbs: [list, watch]}
+- {apiGroups: [headroom.dev], resources: [ledgers], verbs: [get, list, create, update, delete]}
+- {apiGroups: [headroom.dev], resources: [usages], verbs: [create, patch, delete]}
+- {apiGroups: [authentication.k8s.io], resources: [tokenreviews], verbs: [create]}
+- {apiGroups: [authorization.k8s.io], resources: [subjectaccessreviews], verbs: [create]}
 {{- end }}
 {{- if has "lenders" . }}
 - {apiGroups: [""], resources: [nodes], verbs: [list, watch]}

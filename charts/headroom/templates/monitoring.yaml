@@ -15,7 +15,7 @@ metadata:
   name: headroom-pod-metrics
   labels: {{- include "headroom.labels" . | nindent 4 }}
 rules:
-  # Only the agents ask for this right. The API server has no such subresource.
+  # Only Headroom asks for this right. The API server has no such subresource.
   - apiGroups: [headroom.dev]
     resources: [nodemetrics/pods]
     verbs: [get]
@@ -81,6 +81,9 @@ spec:
       app.kubernetes.io/name: headroom-controller
   podMetricsEndpoints:
     - port: metrics
+      honorLabels: true
+      authorization:
+        credentials: {name: headroom-pod-metrics, key: token}
 {{- end }}
 {{- end }}
 {{- if $monitoring.rules.enabled }}

@@ -6,10 +6,10 @@ metadata:
   labels: {{- include "headroom.labels" . | nindent 4 }}
 rules:
   - apiGroups: [headroom.dev]
-    resources: [nodemetrics, nodetopologies]
+    resources: [nodemetrics, nodetopologies, ledgers, usages]
     verbs: [get, list, watch]
   - apiGroups: [""]
-    resources: [nodes, namespaces, pods, events, limitranges]
+    resources: [nodes, namespaces, pods, events, limitranges, persistentvolumes]
     verbs: [get, list]
   - apiGroups: [apps]
     resources: [daemonsets, deployments, statefulsets]
@@ -17,6 +17,12 @@ rules:
   - apiGroups: [batch]
     resources: [jobs, cronjobs]
     verbs: [get, list]
+  - apiGroups: [policy]
+    resources: [poddisruptionbudgets]
+    verbs: [list]
+  - apiGroups: [karpenter.sh]
+    resources: [nodepools]
+    verbs: [list]
   - apiGroups: [autoscaling]
     resources: [horizontalpodautoscalers]
     verbs: [list]
@@ -67,6 +73,9 @@ rules:
   - apiGroups: [headroom.dev]
     resources: [historyrequests]
     verbs: [create, get, delete]
+  - apiGroups: [headroom.dev]
+    resources: [usages]
+    verbs: [get, list]
 ---
 # A trial holds down every batch pod on a node, whoever owns it.
 apiVersion: rbac.authorization.k8s.io/v1

@@ -1,4 +1,5 @@
-package telemetry
+// Package scrape decides who gets the Prometheus series that name pods or namespaces.
+package scrape
 
 import (
 	"context"
@@ -11,7 +12,7 @@ import (
 	"time"
 
 	"golang.org/x/sync/singleflight"
-	"k8s.io/client-go/util/flowcontrol"
+	"golang.org/x/time/rate"
 	"k8s.io/utils/lru"
 )
 
@@ -19,18 +20,20 @@ import (
 // of all its pods if the namespace is empty.
 type Review func(ctx context.Context, token, namespace string) (bool, error)
 
-// access is whether a caller gets the series about pods, and if not, why.
-type access string
+// Access is whether a caller gets the series about pods, and if not, why.
+type Access string
 
+// Granted is the only kind that gets them.
 const (
-	granted   access = "granted"
-	anonymous access = "anonymous"
-	refused   access = "refused"
+	Granted   Access = "granted"
+	anonymous Access = "anonymous"
+	refused   Access = "refused"
 	// unchecked means that the API server did not answer, or that too many new tokens have come.
-	unchecked access = "unchecked"
+	unchecked Access = "unchecked"
 )
 
-func accesses() []access { return []access{granted, anonymous, refused, unchecked} }
+// Accesses lists them all.
+func Accesses() []Access { return []Access{Granted, anonymous, refused, unchecked} }
 
 const (
 	// These are how long an answer stands. They are the kubelet's defaults.
@@ -48,8 +51,8 @@ const (
 	remembered = 128
 )
 
-// gate decides who gets the series about pods. It is safe for concurrent use.
-type gate struct {
+// Gate decides who gets the series about pods. It is safe for concurrent use.
+type Gate struct {
 	review Review
 	log    *slog.Logger
 
@@ -60,29 +63,31 @@ type gate struct {
 	mu sync.Mutex
 	// addresses holds a rate limiter for each caller, and reviews is the node's.
 	addresses *lru.Cache
-	reviews   flowcontrol.PassiveRateLimiter
+	reviews   *rate.Limiter
 }
 
 type verdict struct {
-	access access
+	access Access
 	until  time.Time
 	// trusted is set if the API server's last answer was yes. The next review is then not rate-limited, so
 	// that no flood can lock out a caller that is known.
 	trusted bool
 }
 
-func newGate(review Review, log *slog.Logger) *gate {
-	return &gate{
+// NewGate remembers the answers of review.
+func NewGate(review Review, log *slog.Logger) *Gate {
+	return &Gate{
 		review: review, log: log, verdicts: lru.New(remembered), addresses: lru.New(remembered),
 		reviews: newLimiter(nodeReviews, nodeReviewEvery),
 	}
 }
 
-func newLimiter(burst int, every time.Duration) flowcontrol.PassiveRateLimiter {
-	return flowcontrol.NewTokenBucketPassiveRateLimiter(float32(1/every.Seconds()), burst)
+func newLimiter(burst int, every time.Duration) *rate.Limiter {
+	return rate.NewLimiter(rate.Every(every), burst)
 }
 
-func (g *gate) check(request *http.Request, namespace string) access {
+// Check takes the namespace that the caller asks about, or "" for all.
+func (g *Gate) Check(request *http.Request, namespace string) Access {
 	scheme, token, _ := strings.Cut(request.Header.Get("Authorization"), " ")
 	token = strings.TrimSpace(token)
 	if !strings.EqualFold(scheme, "Bearer") || token == "" {
@@ -105,10 +110,10 @@ func (g *gate) check(request *http.Request, namespace string) access {
 		g.verdicts.Add(key, next)
 		return next.access, nil
 	})
-	return answer.(access)
+	return answer.(Access)
 }
 
-func (g *gate) takeReview(address string) bool {
+func (g *Gate) takeReview(address string) bool {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	limiter, found := g.addresses.Get(address)
@@ -116,10 +121,10 @@ func (g *gate) takeReview(address string) bool {
 		limiter = newLimiter(addressReviews, addressReviewEvery)
 		g.addresses.Add(address, limiter)
 	}
-	return limiter.(flowcontrol.PassiveRateLimiter).TryAccept() && g.reviews.TryAccept()
+	return limiter.(*rate.Limiter).Allow() && g.reviews.Allow()
 }
 
-func (g *gate) ask(ctx context.Context, token, namespace string, last verdict) verdict {
+func (g *Gate) ask(ctx context.Context, token, namespace string, last verdict) verdict {
 	ctx, cancel := context.WithTimeout(ctx, reviewTimeout)
 	defer cancel()
 	switch allowed, err := g.review(ctx, token, namespace); {
@@ -127,7 +132,7 @@ func (g *gate) ask(ctx context.Context, token, namespace string, last verdict) v
 		g.log.Warn("cannot check a caller's token, so it gets no series about pods", "error", err)
 		return verdict{access: unchecked, until: time.Now().Add(refusedFor), trusted: last.trusted}
 	case allowed:
-		return verdict{access: granted, until: time.Now().Add(grantedFor), trusted: true}
+		return verdict{access: Granted, until: time.Now().Add(grantedFor), trusted: true}
 	default:
 		return verdict{access: refused, until: time.Now().Add(refusedFor)}
 	}
