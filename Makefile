@@ -60,7 +60,7 @@ test: ## Run every test, and print each tier's time; without root, those that ne
 
 unit: ## Run the tests that need only Go
 	@[ -n "$(RACE)" ] || echo "SKIPPED: the race detector, which needs gcc"
-	@hack/tier unit nice env $(GO_RACE) test -v $(RACE) $$(go list ./... | grep -v -e /test/ -e headroom-nvml) ./test/bench ./test/inprocess ./test/steersim
+	@hack/tier unit nice env $(GO_RACE) test -v $(RACE) $$(go list ./... | grep -v -e /test/ -e headroom-nvml) ./test/bench ./test/inprocess ./test/steersim ./test/memorysim
 	@hack/tier unit-scheduler nice env $(GO_RACE) test -C central/scheduler -v $(RACE) $$(go list -C central/scheduler ./... | grep -v /cmd/)
 
 # in-tier runs the subtests of test/e2e that are named after one tier.

@@ -105,6 +105,9 @@ func TestNothingStaysPausedForGood(t *testing.T) {
 			end(s)
 			s.run(10)
 			s.expectPaused(false)
+			if name == "deleted" {
+				s.expect(s.job.Running[0].Cgroup, plan.SwapMax(2048*mi).AsFloor())
+			}
 			if evicted := len(s.evicted) > 0; evicted != (name == "too long") {
 				t.Errorf("evicted %v", s.evicted)
 			}

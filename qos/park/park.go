@@ -105,7 +105,8 @@ func (p *Policy) follow(in *policy.Input) (pods []*parked) {
 	known := p.pods
 	p.pods = map[types.UID]*parked{}
 	for _, sample := range in.BatchPods() {
-		if mayPark(sample, in.Settings) {
+		// A terminating pod keeps its swap, or it would stall at memory.high as it handles its signal.
+		if mayPark(sample, in.Settings) || !sample.EndsBy.IsZero() && known[sample.Owner.UID] != nil {
 			pod := cmp.Or(known[sample.Owner.UID], new(parked))
 			pod.follow(sample, in)
 			p.pods[sample.Owner.UID] = pod
@@ -116,8 +117,7 @@ func (p *Policy) follow(in *policy.Input) (pods []*parked) {
 	return pods
 }
 
-// mayPark leaves out a pod that may not be evicted, since nothing would end its pause. One that is terminating must
-// run to handle its signal.
+// mayPark leaves out a pod that may not be evicted, since nothing would end its pause.
 func mayPark(pod *metrics.PodSample, settings api.Settings) bool {
 	own := pod.Overrides.Apply(settings)
 	return pod.Memory.OK && pod.WhyNoPause == "" && pod.EndsBy.IsZero() && !pod.Removed && !pod.Starting &&
@@ -191,6 +191,10 @@ func (p *Policy) push(in *policy.Input, pods []*parked, need api.Bytes) (reclaim
 		// Recent kernels let writes to swap pass io.max.
 		for _, traffic := range pod.DiskTraffic {
 			amount = workload.LowerLimit(amount, api.Bytes(p.inputs.DiskLimit(traffic.Disk)))
+		}
+		// The pushes are made in turn, so only the first is sure of its time.
+		if len(reclaims) == 0 {
+			pod.expectProgress(in.Time)
 		}
 		reclaims = append(reclaims, pod.push(max(amount, leastPush), in.Time))
 	}

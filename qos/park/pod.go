@@ -19,8 +19,9 @@ const (
 	calmTime = 10 * time.Second
 	// settleTime is how long a pod takes to want back what it needs.
 	settleTime = time.Minute
-	// A pod that gives nothing in so many pushes has locked its memory, and is left alone for a while.
-	mostFailures, failurePause = 5, 10 * time.Minute
+	// A pod that gives nothing in so many pushes may take it straight back, and is paused. If it still gives nothing,
+	// it has locked its memory, and is left alone for a while.
+	mostFailures, failurePause = 3, 10 * time.Minute
 	// leastPush is the least that is worth asking for, and about what the kernel keeps of any pod.
 	leastPush api.Bytes = 4 << 20
 )
@@ -46,7 +47,7 @@ func (p *parked) size() api.Bytes { return p.MemoryStat.Unreclaimable() + p.Swap
 // movable is what a push could still free.
 func (p *parked) movable(now time.Time) api.Bytes {
 	movable := p.MemoryStat.Unreclaimable() - p.MemoryStat.Unswappable
-	if movable < 2*leastPush || now.Sub(p.failedAt) < failurePause {
+	if movable < 2*leastPush || now.Sub(p.failedAt) < failurePause || !p.EndsBy.IsZero() {
 		return 0
 	}
 	return movable
@@ -54,6 +55,9 @@ func (p *parked) movable(now time.Time) api.Bytes {
 
 func (p *parked) follow(sample *metrics.PodSample, in *policy.Input) {
 	p.PodSample = sample
+	if !p.EndsBy.IsZero() {
+		p.pausedAt = time.Time{}
+	}
 	if !in.Full {
 		return
 	}
@@ -74,13 +78,25 @@ func (p *parked) follow(sample *metrics.PodSample, in *policy.Input) {
 func (p *parked) push(amount api.Bytes, now time.Time) plan.Reclaim {
 	p.pushedAt = now
 	p.allowance = max(p.allowance, roundUp(p.size()))
-	p.failures++
-	if p.failures > mostFailures {
-		p.failedAt = now
-		p.failures = 0
-	}
 	return plan.Reclaim{
 		Cgroup: p.Cgroup, Owner: p.Owner, Amount: amount, ToSwap: true, Reason: plan.Reason{Rule: policy.MemoryIsShort},
+	}
+}
+
+// expectProgress counts a push as failed until the pod has more in swap.
+func (p *parked) expectProgress(now time.Time) {
+	p.failures++
+	if p.failures <= mostFailures {
+		return
+	}
+	p.failures = 0
+	if !p.isPaused() {
+		p.pausedAt = now
+		return
+	}
+	p.failedAt = now
+	if p.Swapped == 0 {
+		p.pausedAt = time.Time{}
 	}
 }
 
@@ -103,7 +119,7 @@ func pushFirst(a, b *parked) int {
 
 // isThrashing also finds a pod that takes its memory back without much of a wait, or on a kernel without PSI.
 func (p *parked) isThrashing() bool {
-	return !p.isPaused() && (p.stalledFor >= longestStall || p.returned > p.size()/2)
+	return !p.isPaused() && p.EndsBy.IsZero() && (p.stalledFor >= longestStall || p.returned > p.size()/2)
 }
 
 // pauseOne leaves the others a second to gain from the room.

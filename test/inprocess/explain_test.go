@@ -84,7 +84,7 @@ func TestExplainNamesWhoTookTheCPU(t *testing.T) {
 		u.refuses("headroom explain pod neighbours/culprit --as owner", "forbidden")
 		u.refuses("headroom trial pod service --as owner", "the ClusterRole headroom-trial allows that")
 		u.expectNoneLeft("historyrequests")
-		u.says("headroom savings --price 0.5 -o wide", "of 1 nodes", "Pod/capped", "less than a day")
+		u.says("headroom savings --price 0.5 -o wide", "there is only one", "Pod/capped", "less than a day")
 	})
 }
 
