@@ -247,6 +247,12 @@ func (p *page) render(into *bytes.Buffer) error {
 		},
 		"cpus":  func(a workload.Amount) string { return rough(float64(a.CPU)/1000) + " CPUs" },
 		"rough": rough, "hours": hours, "heldBack": heldBackText,
+		"grouped": func(amount float64) string {
+			if amount < 10 {
+				return hours(amount)
+			}
+			return money(&amount)
+		},
 		"seconds":      func(n int64) string { return duration.HumanDuration(time.Duration(n) * time.Second) },
 		"milliseconds": func(n int64) string { return duration.HumanDuration(time.Duration(n) * time.Millisecond) },
 		"minute":       func(t time.Time) string { return t.UTC().Format("Jan 2 15:04") },

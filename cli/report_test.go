@@ -155,7 +155,7 @@ func TestTheReportOfALargeFleet(t *testing.T) {
 		t.Errorf("the page has %d bytes, or markup that it should not have", len(rest))
 	}
 	for _, want := range []string{
-		"No agent has reported on " + fleet.Nodes[1500].Name, "What did we save?", "used 1000000 CPU-hours",
+		"No agent has reported on " + fleet.Nodes[1500].Name, "What did we save?", "used 1,000,000 CPU-hours",
 		"Lending would free 799 of 1999 nodes", "Did the services keep their latency?", "pod-minutes an hour",
 		"ci/&lt;script&gt;", "What work was lost?", "0.10% of what was borrowed", "ci/etl-7",
 		"<details><summary><h2>Load and lending", fleet.Nodes[1999].Name,
@@ -189,5 +189,28 @@ func TestTheReportHasNoInvisibleCharacters(t *testing.T) {
 	}
 	if strings.ContainsAny(html.String(), "\x1b\u202e") || !strings.Contains(html.String(), `a\x1b[2Jb\u202ec`) {
 		t.Error("the name is not escaped")
+	}
+}
+
+func TestATeamsReportHasItsOwnFigures(t *testing.T) {
+	p := &page{Made: time.Now(), Namespace: "ci"}
+	served := &health.Served{
+		PerSecond: 90, P99: 900, WorstP99: 4000,
+		Target: health.Target{Percentile: 99, Under: 2000}, TargetMinutes: 100, MetMinutes: 97,
+	}
+	workloads := []health.WorkloadUse{{Namespace: "ci", Name: "Deployment/cache", Served: served}}
+	p.addServices(map[string]health.Summary{"node": {Workloads: workloads}})
+	p.addUsage(aWeek(p.Made, map[string]int64{"ci": 500}), 0)
+	var html bytes.Buffer
+	if err := p.render(&html); err != nil {
+		t.Fatal(err)
+	}
+	if path := os.Getenv("HEADROOM_TEST_PAGE"); path != "" {
+		_ = os.WriteFile(path, html.Bytes(), 0o600)
+	}
+	for _, want := range []string{"used 4,000 CPU-hours", "1 of 1 workloads with a latency target", "lost 4.00 CPU"} {
+		if !strings.Contains(html.String(), want) {
+			t.Errorf("the page lacks %q", want)
+		}
 	}
 }

@@ -147,7 +147,7 @@ func resumeOne(pods []*parked, room api.Bytes, now time.Time) {
 // settings let every pod swap while memory is tight, so that a surge which outruns the agent kills nothing.
 // The kubelet gives a container swap by its ordinary memory request, and by default gives none.
 func (p *parked) settings(isTight bool) (settings []plan.Setting) {
-	if !isTight && !p.isPaused() {
+	if !isTight && !p.isPaused() && (p.EndsBy.IsZero() || p.Swapped == 0) {
 		p.allowance = 0
 		return nil
 	}

@@ -47,7 +47,7 @@ func theLedgerOutlastsANode(e *env) {
 
 	e.kubectl("create", "rolebinding", "owner", "--clusterrole=headroom-owner", "--user="+f.Name, "-n", f.Name)
 	e.says("headroom usage --cpu-price=2 --as="+f.Name+" -n "+f.Name, f.Name+" 3.00", "6.00")
-	e.says("headroom report --as="+f.Name+" -n "+f.Name, "has used 3.0 CPU-hours")
+	e.says("headroom report --as="+f.Name+" -n "+f.Name, "has used 3.00 CPU-hours")
 	e.refuses("headroom usage --as="+f.Name+" -n labelled", "forbidden")
 }
 
