@@ -195,7 +195,7 @@ func TestTheReportHasNoInvisibleCharacters(t *testing.T) {
 func TestATeamsReportHasItsOwnFigures(t *testing.T) {
 	p := &page{Made: time.Now(), Namespace: "ci"}
 	served := &health.Served{
-		PerSecond: 90, P99: 900, WorstP99: 4000,
+		Minutes: 100, PerSecond: 90, P99: 900, WorstP99: 4000,
 		Target: health.Target{Percentile: 99, Under: 2000}, TargetMinutes: 100, MetMinutes: 97,
 	}
 	workloads := []health.WorkloadUse{{Namespace: "ci", Name: "Deployment/cache", Served: served}}

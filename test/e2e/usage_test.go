@@ -106,13 +106,16 @@ func TestTheLedger(t *testing.T) {
 		grown()
 		e.kubectl("delete", "pod", "-n", cluster.Namespace, "--selector=app.kubernetes.io/name="+borrow.ControllerName)
 		e.upgradeAgent()
-		grown()
-		e.spin(0, pod)
+		// A pod's last second may not be read, which is over 2% of a shorter life.
+		for time.Since(began) < 2*time.Minute {
+			grown()
+		}
 
 		gibHours := workingSet() / (1 << 30) * time.Since(began).Hours()
 		used := time.Duration(read(e.node.Either("echo $(<%s)", "read -r _ us <%s; echo ${us}000"),
 			e.node.File(pod.Cgroup, e.node.Either("cpuacct.usage", "cpu.stat"))))
 		e.must(pod.Delete(e.ctx))
+		e.Logf("the cgroup has %.6f CPU-hours and %.6f GiB-hours", used.Hours(), gibHours)
 		isNear := func(got, want float64) bool { return math.Abs(got/want-1) <= 0.02 }
 		got := e.awaitUsage("metered", func(u usage.Figures) bool {
 			return isNear(u.CPUHours, used.Hours()) && isNear(u.GiBHours, gibHours)
