@@ -60,7 +60,8 @@ func dayBars(days []usage.Day, now time.Time) (bars []pageBar) {
 	}
 	for ago := reportDays; ago >= 0; ago-- {
 		date := usage.Last(ago, now).From
-		bars = append(bars, pageBar{100 * byDate[date] / most, fmt.Sprintf("%s: %s CPU-hours", date, hours(byDate[date]))})
+		title := fmt.Sprintf("%s: %s CPU-hours", date, hours(byDate[date]))
+		bars = append(bars, pageBar{100 * byDate[date] / most, title})
 	}
 	return bars
 }

@@ -29,7 +29,8 @@ func newPools(t *testing.T) pools {
 func (f pools) add(pool string, count int, spec string, pods ...string) {
 	f.Helper()
 	for i := range count {
-		node := parsed[corev1.Node](f.T, fmt.Sprintf(`{spec: {%s}, status: {allocatable: {cpu: 10, memory: 64Gi, pods: 110}},
+		node := parsed[corev1.Node](f.T, fmt.Sprintf(`{spec: {%s},
+			status: {allocatable: {cpu: 10, memory: 64Gi, pods: 110}},
 			metadata: {name: %s-%d, labels: {eks.amazonaws.com/nodegroup: %[2]s, zone: z%[3]d}}}`, spec, pool, i))
 		report := parsed[api.NodeMetricStatus](f.T, fmt.Sprintf(`{updateTime: %q,
 			lending: {cpu: {capacity: 10, margin: 1, lendable: 9}, memory: {capacity: 64Gi}}}`,
@@ -60,7 +61,8 @@ func (f pools) expect(wants ...string) savings.Estimate {
 }
 
 func servicePod(cpus int, spec string) string {
-	return fmt.Sprintf(`{metadata: {namespace: shop, ownerReferences: [{kind: ReplicaSet, name: web, controller: true}]},
+	return fmt.Sprintf(`{metadata: {namespace: shop,
+		ownerReferences: [{kind: ReplicaSet, name: web, controller: true}]},
 		spec: {containers: [{resources: {requests: {cpu: %d}}}], %s}}`, cpus, spec)
 }
 
@@ -97,11 +99,15 @@ func TestSavingsCountWhatTheAutoscalerWouldRemove(t *testing.T) {
 	}{
 		{nil, "", "Another 3 could go, but for cluster-autoscaler's " + threshold + "=0.5."},
 		{remote.Flags{threshold + "=0.95"}, "", "would free 3 of 10"},
-		{remote.Flags{threshold, "0.95"}, "volumes: [{name: a, emptyDir: {}}]", "of cluster-autoscaler's --skip-nodes-with-local-s"},
+		{
+			remote.Flags{threshold, "0.95"}, "volumes: [{name: a, emptyDir: {}}]",
+			"of cluster-autoscaler's --skip-nodes-with-local-storage",
+		},
 		{nil, "volumes: [{name: a, emptyDir: {}}]", "=0.5 and cluster-autoscaler's --skip-nodes-with-local-storage"},
 		{remote.Flags{threshold + "=0.95"}, volume, "no node of this fleet, because the services'"},
 		{
-			remote.Flags{threshold + "=0.95"}, "topologySpreadConstraints: [{topologyKey: zone, whenUnsatisfiable: DoNotSchedule}]",
+			remote.Flags{threshold + "=0.95"},
+			"topologySpreadConstraints: [{topologyKey: zone, whenUnsatisfiable: DoNotSchedule}]",
 			"no node of this fleet, because the services'",
 		},
 	} {

@@ -105,9 +105,10 @@ func parseOptionalPrice(flag, text string) (float64, error) {
 }
 
 func usageRows(s usage.Statement, number func(float64) string) [][]string {
-	rows := [][]string{
-		{"NAMESPACE", "CPU-HOURS", "GIB-HOURS", "WAITED-HOURS", "EVICTIONS", "LOST-CPU-HOURS", "PARKED-HOURS", "FALLBACKS"},
-	}
+	rows := [][]string{{
+		"NAMESPACE", "CPU-HOURS", "GIB-HOURS", "WAITED-HOURS",
+		"EVICTIONS", "LOST-CPU-HOURS", "PARKED-HOURS", "FALLBACKS",
+	}}
 	if s.Total.Money != nil {
 		rows[0] = append(rows[0], "MONEY")
 	}

@@ -18,7 +18,8 @@ func aWeek(now time.Time, hours map[string]int64) map[string]api.UsageStatus {
 	for name, perDay := range hours {
 		var status api.UsageStatus
 		for ago := 9; ago >= 0; ago-- {
-			status.Days = append(status.Days, api.UsageDay{Date: usage.Last(ago, now).From, UsageTotals: api.UsageTotals{
+			date := usage.Last(ago, now).From
+			status.Days = append(status.Days, api.UsageDay{Date: date, UsageTotals: api.UsageTotals{
 				CPUMilliseconds: perDay * 3600_000, MemoryMiBSeconds: 2 * perDay * 1024 * 3600, WaitedSeconds: 1800,
 				Evictions: 1, LostCPUMilliseconds: perDay * 3600, ParkedSeconds: 900, Fallbacks: 2,
 			}})
@@ -40,7 +41,8 @@ func TestUsageAsCSV(t *testing.T) {
 	}
 	statement := usage.Of(aWeek(now, map[string]int64{"ci": 100, "=1+1": 1}), span, usage.Prices{CPU: 0.5})
 	var text strings.Builder
-	const want = `NAMESPACE,CPU-HOURS,GIB-HOURS,WAITED-HOURS,EVICTIONS,LOST-CPU-HOURS,PARKED-HOURS,FALLBACKS,MONEY,FROM,TO
+	const want = "NAMESPACE,CPU-HOURS,GIB-HOURS,WAITED-HOURS,EVICTIONS," +
+		`LOST-CPU-HOURS,PARKED-HOURS,FALLBACKS,MONEY,FROM,TO
 ci,200.000000,400.000000,1.000000,2,0.200000,0.500000,4,100.000000,2027-03-09,2027-03-10
 '=1+1,2.000000,4.000000,1.000000,2,0.002000,0.500000,4,1.000000,2027-03-09,2027-03-10
 `

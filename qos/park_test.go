@@ -23,10 +23,10 @@ type swapScene struct {
 }
 
 // newSwapScene is short of memory, and has a Job of 2,000 MiB.
-func newSwapScene(t *testing.T, swap api.Bytes) *swapScene {
+func newSwapScene(t *testing.T) *swapScene {
 	s := &swapScene{scene: newScene(t), perSecond: 1000 * mi}
 	s.Kernel.CgroupFiles.Insert(cgroup.SwapMaxFile)
-	s.Swap = metrics.Swap{Size: swap * mi, Free: swap * mi}
+	s.Swap = metrics.Swap{Size: 4000 * mi, Free: 4000 * mi}
 	s.job = s.add("job", api.ClassBatch, corev1.PodQOSBestEffort, workload.ContainerSpec{Name: "main"})
 	s.job.MemoryStat.Used = 2000 * mi
 	s.web = s.add("web", api.ClassNone, corev1.PodQOSBurstable)
@@ -60,7 +60,7 @@ func (s *swapScene) thrash() {
 }
 
 func TestColdMemoryGoesToSwapAndThePodRunsOn(t *testing.T) {
-	s := newSwapScene(t, 4000)
+	s := newSwapScene(t)
 	s.run(5)
 	s.expect(s.job.Running[0].Cgroup, plan.SwapMax(2048*mi).AsFloor())
 	s.expect(s.web.Cgroup, plan.SwapMax(0))
@@ -73,14 +73,14 @@ func TestColdMemoryGoesToSwapAndThePodRunsOn(t *testing.T) {
 }
 
 func TestAServiceNearItsLimitKeepsItsSwap(t *testing.T) {
-	s := newSwapScene(t, 4000)
+	s := newSwapScene(t)
 	s.web.MemoryLimit = 7000 * mi
 	s.run(2)
 	s.expectNone(s.web.Cgroup, plan.KnobSwapMax)
 }
 
 func TestAPodThatThrashesIsPausedUntilThereIsRoom(t *testing.T) {
-	s := newSwapScene(t, 4000)
+	s := newSwapScene(t)
 	s.thrash()
 	s.run(600)
 	s.expectPaused(true)
@@ -100,7 +100,7 @@ func TestNothingStaysPausedForGood(t *testing.T) {
 		"too long":     func(s *swapScene) { s.settings.Parking.MaxPause = 5 * time.Second },
 	} {
 		t.Run(name, func(t *testing.T) {
-			s := newSwapScene(t, 4000)
+			s := newSwapScene(t)
 			s.thrash()
 			end(s)
 			s.run(10)
@@ -133,7 +133,7 @@ func TestEvictionDoesWhatSwapCannot(t *testing.T) {
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
-			s := newSwapScene(t, 4000)
+			s := newSwapScene(t)
 			change(s)
 			s.run(10)
 			s.expectEvicted("job")

@@ -78,8 +78,9 @@ func (f *Fleet) obstaclesOf(p *corev1.Pod) (all []obstacle) {
 		}
 	}
 	safe := p.Annotations[autoscalerPrefix+"safe-to-evict"]
+	safeVolumes := strings.Split(p.Annotations[autoscalerPrefix+"safe-to-evict-local-volumes"], ",")
 	isLocal := func(v corev1.Volume) bool {
-		isListed := slices.Contains(strings.Split(p.Annotations[autoscalerPrefix+"safe-to-evict-local-volumes"], ","), v.Name)
+		isListed := slices.Contains(safeVolumes, v.Name)
 		return !isListed && (v.HostPath != nil || v.EmptyDir != nil && v.EmptyDir.Medium != corev1.StorageMediumMemory)
 	}
 	add := func(o obstacle, applies bool) {
@@ -151,7 +152,8 @@ func karpenterFor(n *corev1.Node, pool NodePool) scaler {
 	if n.Annotations[doNotDisruptKey] == "true" {
 		s.always = append(s.always, doNotDisrupt)
 	}
-	if disruption.ConsolidateAfter == "Never" || slices.ContainsFunc(disruption.Budgets, poolBudget.stopsConsolidation) {
+	hasNoBudget := slices.ContainsFunc(disruption.Budgets, poolBudget.stopsConsolidation)
+	if disruption.ConsolidateAfter == "Never" || hasNoBudget {
 		s.always = append(s.always, noConsolidation)
 	}
 	return s

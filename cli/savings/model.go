@@ -134,7 +134,8 @@ func (m *model) addNodes(fleet *Fleet, chosen Autoscaler) map[string]*node {
 		n := &node{
 			Node: listed, index: len(m.nodes), pool: pools[name],
 			scaler:      fleet.scalerOf(listed.Node, chosen, anyIsKarpenters),
-			allocatable: workload.Native(listed.Status.Allocatable), slots: int(listed.Status.Allocatable.Pods().Value()),
+			allocatable: workload.Native(listed.Status.Allocatable),
+			slots:       int(listed.Status.Allocatable.Pods().Value()),
 		}
 		for _, taint := range listed.Spec.Taints {
 			if keepsOff(&taint) {

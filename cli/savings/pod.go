@@ -99,7 +99,8 @@ func (f *Fleet) rulesOf(p *corev1.Pod) rules {
 	if affinity.NodeAffinity != nil {
 		r.Affinity = affinity.NodeAffinity.RequiredDuringSchedulingIgnoredDuringExecution
 	}
-	apart := cmp.Or(affinity.PodAntiAffinity, new(corev1.PodAntiAffinity)).RequiredDuringSchedulingIgnoredDuringExecution
+	antiAffinity := cmp.Or(affinity.PodAntiAffinity, new(corev1.PodAntiAffinity))
+	apart := antiAffinity.RequiredDuringSchedulingIgnoredDuringExecution
 	r.IsAlone = len(apart) > 0 || slices.ContainsFunc(p.Spec.Containers, hasHostPort)
 	for _, term := range apart {
 		r.StaysIn = append(r.StaysIn, term.TopologyKey)

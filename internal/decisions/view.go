@@ -15,7 +15,8 @@ const (
 	// ReasonPinned is the reason of the Event that names a container's own CPUs.
 	ReasonPinned = "Pinned"
 	// ReasonEvicted is that of an Event whose annotation ControllerKey has the UID of the pod's owner.
-	ReasonEvicted, ControllerKey = "Evicted", api.Group + "/controller"
+	ReasonEvicted = "Evicted"
+	ControllerKey = api.Group + "/controller"
 )
 
 // View is how a record is shown.

@@ -45,7 +45,9 @@ func (b *bench) waiting(ctx context.Context) (results []result, err error) {
 	defer stop()
 	go changeOffers(ctx, f)
 	running, ctx := errgroup.WithContext(ctx)
-	running.Go(func() error { return fleet.Each(names, func(name string) error { return addWaitingPod(ctx, f, name) }) })
+	running.Go(func() error {
+		return fleet.Each(names, func(name string) error { return addWaitingPod(ctx, f, name) })
+	})
 	running.Go(func() (err error) {
 		results, err = measureController(ctx, f)
 		return err
@@ -123,7 +125,7 @@ func measureController(ctx context.Context, f *fleet.Fleet) ([]result, error) {
 		return result{"waiting", figure, "", measured, "< 500m and 500Mi", c.cpu < 500 && c.rss < 500<<20}
 	}
 	return []result{
-		judge(fmt.Sprintf("the controller, while %d pods come and get placeholders, in %v", waitingPods, took), busiest),
+		judge(fmt.Sprintf("the controller, while %d pods get placeholders, in %v", waitingPods, took), busiest),
 		judge("the controller, while all of them wait", steady),
 	}, err
 }

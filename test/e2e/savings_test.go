@@ -38,7 +38,7 @@ func loadOn(node *corev1.Node, pods []*corev1.Pod) fleet.Load {
 	return load
 }
 
-// savingsAgainstKarpenter keeps the services in the first pool. Batch work selects none, and is bought nodes in the last.
+// savingsAgainstKarpenter keeps the services in the first pool. Batch work selects none, and gets the last.
 func savingsAgainstKarpenter(t *testing.T, seed uint64, pools ...string) {
 	withSystem(t, "karpenter", nil, func(e *env, folder string) {
 		e.patience = 15 * time.Minute
@@ -53,7 +53,8 @@ func savingsAgainstKarpenter(t *testing.T, seed uint64, pools ...string) {
 				manifest := deploymentManifest(fmt.Sprint(kind, i), fmt.Sprintf(
 					"%s containers: [{name: main, image: x, resources: {requests: {cpu: %dm, memory: 1Gi}}}]",
 					spec, 500*(1+random.IntN(5))))
-				all = append(all, strings.Replace(manifest, "spec: {", "spec: {replicas: 5, strategy: {type: Recreate},", 1))
+				const five = "spec: {replicas: 5, strategy: {type: Recreate},"
+				all = append(all, strings.Replace(manifest, "spec: {", five, 1))
 			}
 			return all
 		}
@@ -82,7 +83,7 @@ func savingsAgainstKarpenter(t *testing.T, seed uint64, pools ...string) {
 		e.awaitPod(f.Name, "borrows", runsOnLentCapacity)
 		after, _ := e.awaitSteadyNodes(f, 5*36, 90*time.Second)
 		removed := len(before) - len(after)
-		e.Logf("of %d nodes, the estimate is %d, and Karpenter has removed %d", len(before), estimate.Removable, removed)
+		e.Logf("of %d nodes, the estimate is %d, and Karpenter removed %d", len(before), estimate.Removable, removed)
 		if removed == 0 || math.Abs(float64(estimate.Removable-removed)) > 0.1*float64(removed) {
 			e.Errorf("that is not within 10%%: %+v", estimate.Pools)
 		}

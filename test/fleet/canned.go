@@ -106,8 +106,9 @@ func cannedPod(index int, node string, request workload.Amount) corev1.Pod {
 			ManagedFields: []metav1.ManagedFieldsEntry{{Manager: "kubelet", FieldsV1: fields}},
 		},
 		Spec: corev1.PodSpec{NodeName: node, Containers: []corev1.Container{{
-			Name: "main", Image: "example.com/web:1", Resources: corev1.ResourceRequirements{Requests: request.Native()},
-			Env: slices.Repeat([]corev1.EnvVar{{Name: "SOME_SETTING", Value: "some value"}}, 15),
+			Name: "main", Image: "example.com/web:1",
+			Resources: corev1.ResourceRequirements{Requests: request.Native()},
+			Env:       slices.Repeat([]corev1.EnvVar{{Name: "SOME_SETTING", Value: "some value"}}, 15),
 		}}},
 		Status: corev1.PodStatus{Phase: corev1.PodRunning},
 	}

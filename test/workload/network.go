@@ -58,7 +58,8 @@ func pump(move func([]byte) (int, error), moved *atomic.Int64) error {
 // startAsking puts open-loop load on another workload's echo port.
 func startAsking(host string, rate int) (requestSource, error) {
 	request := strings.Repeat("r", 100) + "\n"
-	return startClient(load{host: host, rate: rate, connections: usualConnections}, echoPort, [][]byte{[]byte(request)}, request)
+	asked := load{host: host, rate: rate, connections: usualConnections}
+	return startClient(asked, echoPort, [][]byte{[]byte(request)}, request)
 }
 
 // floodPeer sends to another workload, or receives from it, on one connection.
