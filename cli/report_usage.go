@@ -45,7 +45,9 @@ func (p *page) addUsage(ledgers map[string]api.UsageStatus, price float64) {
 	u.Losers = slices.DeleteFunc(slices.Clone(u.Namespaces), func(n usage.Namespace) bool {
 		return n.Evictions == 0 && n.ParkedHours == 0 && n.WaitedHours == 0
 	})
-	slices.SortStableFunc(u.Losers, func(a, b usage.Namespace) int { return cmp.Compare(b.LostCPUHours, a.LostCPUHours) })
+	slices.SortStableFunc(u.Losers, func(a, b usage.Namespace) int {
+		return cmp.Compare(b.LostCPUHours, a.LostCPUHours)
+	})
 	u.Losers = u.Losers[:min(len(u.Losers), reportNamespaces)]
 	u.Namespaces = u.Namespaces[:min(len(u.Namespaces), reportNamespaces)]
 	u.LastEvictions = u.LastEvictions[:min(len(u.LastEvictions), reportEvictions)]

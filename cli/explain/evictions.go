@@ -26,7 +26,8 @@ func evictionsOf(ctx context.Context, c *remote.Cluster, job *batchv1.Job) []str
 	ledgers, _ := c.Ledgers(ctx, job.Namespace)
 	for _, e := range ledgers[job.Namespace].LastEvictions {
 		loss := plan.Loss{
-			RanFor: time.Duration(e.RanSeconds) * time.Second, CPUTime: time.Duration(e.CPUMilliseconds) * time.Millisecond,
+			RanFor:  time.Duration(e.RanSeconds) * time.Second,
+			CPUTime: time.Duration(e.CPUMilliseconds) * time.Millisecond,
 		}
 		if e.Controller == job.UID {
 			add(e.Time, e.Pod, "Evicted the pod"+decisions.DescribeLoss(loss)+": "+e.Reason)

@@ -14,8 +14,9 @@ import (
 const (
 	// ReasonPinned is the reason of the Event that names a container's own CPUs.
 	ReasonPinned = "Pinned"
-	// ReasonEvicted is that of an Event whose annotation ControllerKey has the UID of the pod's owner.
+	// ReasonEvicted is that of an eviction's Event.
 	ReasonEvicted = "Evicted"
+	// ControllerKey is that Event's annotation with the UID of the pod's owner.
 	ControllerKey = api.Group + "/controller"
 )
 

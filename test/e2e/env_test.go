@@ -38,8 +38,8 @@ type env struct {
 type expected struct {
 	// restarts is how often it should have restarted.
 	restarts int32
-	// revision is that of the configuration which it should report.
-	revision string
+	// config is the configuration whose revision it should report.
+	config, revision string
 }
 
 func (e *env) must(err error) {
@@ -93,6 +93,7 @@ func (e *env) awaitFile(file, want string) {
 func (e *env) configure(text string) {
 	e.Helper()
 	var err error
+	e.config = text
 	e.revision, err = e.cluster.SetConfig(e.ctx, text)
 	e.must(err)
 }

@@ -49,8 +49,10 @@ func (e *env) awaitThreads(pod *cluster.Pod, field string, want ...string) {
 // forgetTailSteps keeps a step that one test has caused from being in force in the next.
 func (e *env) forgetTailSteps() {
 	e.Helper()
-	if strings.Contains(strings.Join(e.records(), "\n"), `"policy":"TailLatency"`) {
+	if strings.Contains(e.sh("cat /var/lib/headroom/limits.json 2>/dev/null || true"), `"idle`) {
+		config := e.config
 		e.settle("mode: observe")
+		e.configure(config)
 	}
 }
 
