@@ -69,6 +69,21 @@ func emit[T any](cmd *cobra.Command, f *format, value T, draw func(*screen)) (er
 	return err
 }
 
+// emitList is emit for a list that grows with the cluster. It converts a few items at a time to YAML, whose library
+// needs many times the text's size in memory.
+func emitList[T any](cmd *cobra.Command, f *format, items []T, draw func(*screen)) error {
+	const atOnce = 100
+	if f.name != "yaml" || len(items) == 0 {
+		return emit(cmd, f, items, draw)
+	}
+	for part := range slices.Chunk(items, atOnce) {
+		if err := emit(cmd, f, part, draw); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
 func isTerminal(w io.Writer) bool {
 	file, ok := w.(*os.File)
 	return ok && term.IsTerminal(int(file.Fd()))

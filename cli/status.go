@@ -79,7 +79,7 @@ func statusCommand(k *kube) *cobra.Command {
 				all[i].Status = noAgent
 			}
 		}
-		return emit(cmd, output, all, func(s *screen) { drawStatus(s, all, output.wide() || len(names) > 0) })
+		return emitList(cmd, output, all, func(s *screen) { drawStatus(s, all, output.wide() || len(names) > 0) })
 	}
 	return cmd
 }

@@ -138,7 +138,7 @@ func topNodesCommand(k *kube) *cobra.Command {
 		for i, n := range nodes {
 			all[i] = useOf(n, span)
 		}
-		return emit(cmd, output, all, func(s *screen) { drawNodes(s, all, output.wide()) })
+		return emitList(cmd, output, all, func(s *screen) { drawNodes(s, all, output.wide()) })
 	}
 	return cmd
 }

@@ -75,7 +75,7 @@ func topPodsCommand(k *kube) *cobra.Command {
 			return err
 		}
 		slices.SortStableFunc(all, func(a, b podUse) int { return cmp.Compare(b.size(*sortBy), a.size(*sortBy)) })
-		return emit(cmd, output, all, func(s *screen) { drawPods(s, all, *everywhere, output.wide()) })
+		return emitList(cmd, output, all, func(s *screen) { drawPods(s, all, *everywhere, output.wide()) })
 	}
 	return cmd
 }
