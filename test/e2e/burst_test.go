@@ -46,8 +46,10 @@ func TestBurst(t *testing.T) {
 		pods := e.startAll(e.bursting(), whole)
 		e.step("credit is spent, and then the limit holds", func(e *env) { burstSpendsCredit(e, pods[0]) })
 		e.step("pod-level limits survive", func(e *env) { podLevelLimitsSurviveABurst(e, pods[1]) })
-		e.step("a resize", func(e *env) { resizeDuringBurst(e, pods[0]) })
-		e.step("a debug container", func(e *env) { ephemeralContainerSpendsThePodsCredit(e, pods[0]) })
+		if e.node.Guest() || long() {
+			e.step("a resize", func(e *env) { resizeDuringBurst(e, pods[0]) })
+			e.step("a debug container", func(e *env) { ephemeralContainerSpendsThePodsCredit(e, pods[0]) })
+		}
 		e.expectUndisturbed(pods...)
 	})
 }
