@@ -83,6 +83,7 @@ func addWaitingPod(ctx context.Context, f *fleet.Fleet, name string) error {
 	lent := workload.Amount{CPU: 500, Memory: 512 << 20}.Lent()
 	pod.Labels[api.ClassKey] = string(api.ClassBatch)
 	pod.Labels[api.BorrowKey] = "true"
+	pod.Spec.PriorityClassName = borrow.PriorityClass
 	pod.Spec.Containers[0].Resources = corev1.ResourceRequirements{Requests: lent, Limits: lent}
 	pods := f.Kube.CoreV1().Pods(f.Name)
 	pod, err := pods.Create(ctx, pod, metav1.CreateOptions{})
