@@ -50,8 +50,8 @@ type Cluster struct {
 // New returns a client. home is Headroom's namespace; if it is empty, it is looked up when first needed.
 func New(config *rest.Config, home string) (*Cluster, error) {
 	config = rest.CopyConfig(config)
-	config.QPS = 100
-	config.Burst = 200
+	// Few requests run at once, and the API server has its own fairness. A limit here would only delay long lists.
+	config.QPS = -1
 	client, err := kubernetes.NewForConfig(config)
 	return &Cluster{Interface: client, config: config, home: home}, err
 }

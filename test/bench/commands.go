@@ -62,17 +62,32 @@ func timeCommands(ctx context.Context, pods int, lines []string) (costs []comman
 		return nil, err
 	}
 	for _, line := range lines {
-		cmd := exec.CommandContext(ctx, "headroom", append(strings.Fields(line), "--kubeconfig="+kubeconfig)...)
-		var stderr bytes.Buffer
-		cmd.Stderr = &stderr
-		cost, err := runMeasured(cmd)
+		cost, err := timeCommand(ctx, append(strings.Fields(line), "--kubeconfig="+kubeconfig))
 		if err != nil {
-			return nil, fmt.Errorf("%s: %w: %.500s", line, err, stderr.String())
+			return nil, fmt.Errorf("%s: %w", line, err)
 		}
 		progress("commands: %s at %d pods: %v, %s", line, pods, cost.took, cost.peak.Mi())
 		costs = append(costs, cost)
 	}
 	return costs, nil
+}
+
+// timeCommand gives the median time of three runs, and their highest peak.
+func timeCommand(ctx context.Context, args []string) (cost commandCost, err error) {
+	var times []time.Duration
+	for range 3 {
+		cmd := exec.CommandContext(ctx, "headroom", args...)
+		var stderr bytes.Buffer
+		cmd.Stderr = &stderr
+		run, err := runMeasured(cmd)
+		if err != nil {
+			return cost, fmt.Errorf("%w: %.500s", err, stderr.String())
+		}
+		times = append(times, run.took)
+		cost.peak = max(cost.peak, run.peak)
+	}
+	cost.took = medianOf(times)
+	return cost, nil
 }
 
 // runMeasured polls for the peak, since the figure that wait gives includes that of the process which forked it.
@@ -84,7 +99,7 @@ func runMeasured(cmd *exec.Cmd) (cost commandCost, err error) {
 	process, err := procfs.NewProc(cmd.Process.Pid)
 	ended := make(chan error)
 	go func() { ended <- cmd.Wait() }()
-	for tick := time.Tick(10 * time.Millisecond); ; {
+	for tick := time.Tick(2 * time.Millisecond); ; {
 		select {
 		case waitErr := <-ended:
 			cost.took = time.Since(began)
