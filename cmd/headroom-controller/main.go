@@ -10,6 +10,7 @@ import (
 	"net/http"
 	"os"
 	"os/signal"
+	"runtime/debug"
 	"syscall"
 	"time"
 
@@ -29,6 +30,10 @@ import (
 )
 
 func main() {
+	// Its heap is mostly the cluster's objects, which the default of 100 would double. It has CPU to spare.
+	if os.Getenv("GOGC") == "" {
+		debug.SetGCPercent(50)
+	}
 	cmd := &cobra.Command{
 		Use:          borrow.ControllerName,
 		Short:        "Keeps pods from waiting for lent capacity in vain, and serves the scheduler's plugins",
