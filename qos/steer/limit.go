@@ -94,16 +94,21 @@ func (l *limit) next() Amount {
 	return 0
 }
 
-// stepBack returns to the last good amount, or lower if that is too close to where the harm begins.
-func (l *limit) stepBack() {
+// stepBack returns to the last good amount, or lower if that is too close to where the victim's harm begins.
+func (l *limit) stepBack(victim harm.Victim) {
 	lever := &l.lever
+	// A try cuts every suspect, so a queue's limit may be far lower than its last victim has needed.
+	isUnproven := lever.Drain > 0 && victim.Pod != l.victim.Pod && lever.Use >= nearly*l.full
+	hasGrown := max(l.good, nearly*lever.Use) > l.full
+	l.victim = victim
 	if lever.Switch {
 		l.amount = 1
 		return
 	}
-	if l.good > l.full {
-		// The resource has grown.
+	if hasGrown {
 		l.full = max(l.good, lever.Use)
+	}
+	if hasGrown || isUnproven {
 		l.ceiling = l.full
 	}
 	l.bad = min(l.full, cmp.Or(l.amount, l.full))

@@ -130,8 +130,7 @@ func (c *Controller) takeBack(l *limit, victim harm.Victim, s *suspicion) {
 		l.hold.Reset()
 	}
 	wasProbe := l.amount == 0 || l.amount > l.ceiling
-	l.victim = victim
-	l.stepBack()
+	l.stepBack(victim)
 	l.work = s.trend.work
 	l.reason = c.describe(s, victim, "the harm came back without "+l.lever.Name)
 	l.explained = true

@@ -41,6 +41,13 @@ func TestAFalseAlarmDoesNotProlongACut(t *testing.T) {
 	}
 }
 
+// Here a try for a service that needs the caches also cuts the link, which another service needs.
+func TestATryForOnePodLeavesNoDeepCutForAnother(t *testing.T) {
+	if o := Run(Mixed, 293, 15*time.Minute, someTraces()); slices.Max(o.Outlasted) >= 2*time.Minute {
+		t.Errorf("%+v", o)
+	}
+}
+
 func TestTwoServicesWithDifferentNeedsMeetTheirTargets(t *testing.T) {
 	runSeeds(TwoTargets, func(seed uint64, o Outcome) {
 		if len(o.Met) != 2 || slices.Min(o.Met) < 95 || o.LossInHarm > 50 {
