@@ -68,21 +68,33 @@ func TestAHeldClaimIsNotLoosenedByAnotherPolicy(t *testing.T) {
 
 func TestAMemoryLimitThatMustReclaimIsWrittenBesideTheLoop(t *testing.T) {
 	for _, c := range []struct {
-		cache int
-		want  plan.Action
-		file  string
-	}{{90 << 20, plan.ActionSet, fmt.Sprint(64 << 20)}, {10 << 20, plan.ActionFail, "max"}} {
+		fitsAfter time.Duration
+		fails     bool
+		file      string
+	}{
+		{0, false, fmt.Sprint(64 << 20)},
+		{2 * time.Second, false, fmt.Sprint(64 << 20)},
+		{time.Hour, true, "max"},
+	} {
 		r := newRig(t)
 		r.Write("pod/memory.max", "max")
 		r.Write("pod/memory.current", fmt.Sprint(100<<20))
-		r.Write("pod/memory.stat", fmt.Sprint("inactive_file ", c.cache))
-		r.apply("", plan.MemoryMax(64<<20))
+		r.Write("pod/memory.stat", fmt.Sprint("inactive_file ", 10<<20))
 		var records []plan.Record
-		for ; len(records) == 0; time.Sleep(time.Millisecond) {
-			records, _ = r.reconciler.Apply(r.claim(plan.MemoryMax(64 << 20)))
+		for passed := time.Duration(0); len(records) == 0; passed += 100 * time.Millisecond {
+			if passed == c.fitsAfter {
+				r.Write("pod/memory.stat", fmt.Sprint("inactive_file ", 90<<20))
+			}
+			p := r.claim(plan.MemoryMax(64 << 20))
+			p.Time = p.Time.Add(passed)
+			records, _ = r.reconciler.Apply(p)
+			if passed == 0 && len(records) > 0 {
+				t.Errorf("the loop waited for %+v", records)
+			}
+			time.Sleep(time.Millisecond)
 		}
-		if records[0].Action != c.want {
-			t.Errorf("with %d bytes of cache: %+v", c.cache, records)
+		if failed := records[0].Action == plan.ActionFail; failed != c.fails {
+			t.Errorf("when it fits after %v: %+v", c.fitsAfter, records)
 		}
 		r.Expect("pod/memory.max", c.file)
 	}

@@ -22,6 +22,8 @@ const (
 	FreezeFile  = "cgroup.freeze"
 )
 
+var errInUse = errors.New("below what is in use")
+
 func (b *Backend) memoryControl(label, file string) *backend.Control {
 	c := b.fileControl(label, file)
 	c.Encode = b.layout.encodeBytes
@@ -39,6 +41,8 @@ func (b *Backend) memoryMaxControl() *backend.Control {
 	c := b.memoryControl("memory limit", b.layout.memoryMaxFile())
 	c.IsSlow = b.layout.mustReclaim
 	c.Write = b.layout.writeMemoryMax
+	// A pod holds a little more than its containers, so while use falls, their limits fit a moment before its own.
+	c.IsTransient = func(_ plan.Record, err error) bool { return errors.Is(err, errInUse) }
 	return c
 }
 
@@ -97,7 +101,7 @@ func (l Layout) writeMemoryMax(cgroup Path, text string) error {
 		return err
 	}
 	if limit := leadingNumber(text); limit < int64(m.Limit) && limit < int64(m.Floor()) {
-		return fmt.Errorf("a memory limit of %s is below what is in use", api.Bytes(limit).Mi())
+		return fmt.Errorf("a memory limit of %s is %w", api.Bytes(limit).Mi(), errInUse)
 	}
 	return sysfile.WriteText(l.file("memory", cgroup, l.memoryMaxFile()), text)
 }
