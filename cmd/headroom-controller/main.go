@@ -16,7 +16,6 @@ import (
 
 	"github.com/spf13/cobra"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/util/rand"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/tools/clientcmd"
@@ -49,17 +48,17 @@ func main() {
 	names := cmd.Flags().StringSlice("controllers", []string{"fallback", "ledger", "lenders"},
 		"any of fallback, ledger, lenders, kueue, gang, quota, pools and labels")
 	cmd.Flags().StringVar(&cluster.PlaceholderImage, "placeholder-image", "", "an image that has this program")
-	agentNodes := cmd.Flags().String("agent-nodes", "", "the agents' node selector, as KEY=VALUE,...")
+	agentNodes := cmd.Flags().String("agent-nodes", "", "the agents' nodeSelector and affinity, as in a pod's spec")
 	listen := cmd.Flags().String("listen", "", "address for /metrics; empty serves none")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		if err := controller.Check(*names); err != nil {
 			return fmt.Errorf("--controllers: %w", err)
 		}
-		selector, err := labels.ConvertSelectorToLabelsMap(*agentNodes)
+		placement, err := work.ParsePlacement(*agentNodes)
 		if err != nil {
 			return fmt.Errorf("--agent-nodes: %w", err)
 		}
-		cluster.AgentNodes = selector
+		cluster.AgentNodes = placement
 		return run(cmd.Context(), *kubeconfig, *listen, cluster, *names)
 	}
 	cmd.AddCommand(&cobra.Command{

@@ -31,6 +31,9 @@ const (
 	StoppedKey = "cleanup.headroom.dev/borrowing-stopped"
 	// NoLendersKey does too. The controller sets it while the configuration lets no node lend.
 	NoLendersKey = "lending.headroom.dev/off"
+	// AgentLabelsKey is set while some node has no agent. It has each label of the other nodes, as KEY=VALUE or KEY=*,
+	// with spaces between, or "none". A new pod that no Job owns borrows only if it could go to one of those.
+	AgentLabelsKey = "lending.headroom.dev/node-labels"
 	// RulesKey is set by every chart whose policies follow the rules in this package.
 	RulesKey = "borrow.headroom.dev/rules"
 

@@ -35,6 +35,7 @@ func TestBorrowing(t *testing.T) {
 			testCase{"injected containers borrow too", injectedContainersBorrowToo},
 		)...)
 		e.run("bare pods run while the controller is down", barePodsRunWhileTheControllerIsDown)
+		e.run("bare pods run where there is no agent", barePodsRunWhereThereIsNoAgent)
 		e.run("doctor names what is in the way", doctorNamesWhatIsInTheWay)
 		e.run("the guard holds tenants", theGuardHoldsTenants)
 		e.run("no pod is converted while no node lends", noPodIsConvertedWhileNoNodeLends)

@@ -41,7 +41,13 @@ func (e *env) deploy(values ...string) {
 
 // startDeployment runs one replica as a process, with the arguments, the configuration and
 // the rights that the chart gives it. It does nothing if the chart has no such Deployment.
+// The controller takes every simulated node to have an agent.
 func (e *env) startDeployment(name string) {
+	e.Helper()
+	e.startDeploymentWith(name, "--agent-nodes=")
+}
+
+func (e *env) startDeploymentWith(name string, controllerFlags ...string) {
 	e.Helper()
 	const namespace = "/namespaces/" + cluster.Namespace
 	deployment, err := cluster.Get[appsv1.Deployment](e.ctx, e.cluster, "/apis/apps/v1"+namespace+"/deployments/"+name)
@@ -54,8 +60,8 @@ func (e *env) startDeployment(name string) {
 	kubeconfig := e.plane.kubeconfig(name, e.token(pod.ServiceAccountName))
 	program := filepath.Join(os.Getenv("HEADROOM_TEST_PROGRAMS"), container.Command[0])
 	if name == borrow.ControllerName {
-		container.Args = append(container.Args, "--kubeconfig="+kubeconfig, "--listen=", "--agent-nodes=")
-		e.plane.start(name, program, container.Args...)
+		container.Args = append(container.Args, "--kubeconfig="+kubeconfig, "--listen=")
+		e.plane.start(name, program, append(container.Args, controllerFlags...)...)
 		return
 	}
 	configMap := "/api/v1" + namespace + "/configmaps/" + pod.Volumes[0].ConfigMap.Name

@@ -22,6 +22,7 @@ func fallbackCases() []testCase {
 		{"a Job borrows again", aJobBorrowsAgain},
 		{"a bare pod is lent its placeholder's room", aBarePodIsLentItsPlaceholdersRoom},
 		{"placeholders leave slots for their borrowers", placeholdersLeaveSlots},
+		{"another node is tried", anotherNodeIsTried},
 		{"a converted manifest falls back", aConvertedManifestFallsBack},
 		{"a fallback that would not help", aFallbackThatWouldNotHelp},
 		{"gated time is not waiting", gatedTimeIsNotWaiting},
@@ -275,6 +276,68 @@ func barePodsRunWhileTheControllerIsDown(e *env) {
 	e.awaitAdmitted("labelled", conversionCase{metadata: waitFor("never"), spec: oneContainer, want: borrower})
 	e.startDeployment(borrow.ControllerName)
 	e.awaitAdmitted("labelled", conversionCase{spec: oneContainer, want: borrower})
+}
+
+// The chart's agents select Linux nodes with the label nowhere=x, and leave out virtual ones.
+func barePodsRunWhereThereIsNoAgent(e *env) {
+	const stays = leftAlone + "it selects no node that has an agent"
+	f := e.fleet(3, amount(4000, 16<<10))
+	e.team(f.Name, borrowLabel)
+	e.plane.stop(borrow.ControllerName)
+	e.startDeploymentWith(borrow.ControllerName)
+	e.awaitAdmitted("labelled", conversionCase{spec: oneContainer, want: stays})
+
+	e.kubectl("label", "node", f.Nodes[0], "pool=plain", corev1.LabelOSStable+"=linux")
+	e.kubectl("label", "node", f.Nodes[1], "nowhere=x", "type=virtual-kubelet", corev1.LabelOSStable+"=linux")
+	e.kubectl("label", "node", f.Nodes[2], "nowhere=x", "pool=canary", corev1.LabelOSStable+"=linux")
+	pools := func(terms ...string) string {
+		return "affinity: {nodeAffinity: {requiredDuringSchedulingIgnoredDuringExecution: {nodeSelectorTerms: [" +
+			"{matchExpressions: [{key: pool, operator: " +
+			strings.Join(terms, "}]}, {matchExpressions: [{key: pool, operator: ") + "}]}]}}}, "
+	}
+	for _, c := range []conversionCase{
+		{spec: "nodeSelector: {pool: canary}, ", want: borrower},
+		{spec: "", want: borrower},
+		{spec: "nodeSelector: {pool: plain}, ", want: stays},
+		{spec: "nodeSelector: {pool: scaled-to-zero}, ", want: stays},
+		{spec: "nodeSelector: {type: virtual-kubelet}, ", want: stays},
+		{spec: "nodeSelector: {pool: plain}, ", metadata: waitFor("never"), want: borrower},
+		{spec: pools("In, values: [plain]"), want: stays},
+		{spec: pools("In, values: [plain, canary]"), want: borrower},
+		{spec: pools("In, values: [plain]", "NotIn, values: [other]"), want: borrower},
+		{spec: "nodeSelector: {pool: plain}, " + pools("Exists"), want: stays},
+	} {
+		c.spec += oneContainer
+		e.awaitAdmitted("labelled", c)
+	}
+
+	// The agent's node is the fullest, so the scheduler would choose another.
+	e.apply(f.Name, barePod("filler", "labels: {headroom.dev/borrow: 'false'}",
+		"nodeName: "+f.Nodes[2]+", "+onFleet(f, "Never", 2)), barePod("build", waitFor("0s"), onFleet(f, "Never", 1)))
+	held := e.awaitPod(f.Name, "lends its room", lendsRoom)
+	e.must(unless(held.Spec.NodeName == f.Nodes[2], "room is held on %s, which has no agent", held.Spec.NodeName))
+
+	e.plane.stop(borrow.ControllerName)
+	e.startDeployment(borrow.ControllerName)
+	e.awaitAdmitted("labelled", conversionCase{spec: "nodeSelector: {pool: plain}, " + oneContainer, want: borrower})
+}
+
+// The test stands in for the two minutes that the pod gets, by making the placeholder's loan older.
+func anotherNodeIsTried(e *env) {
+	f := e.fleet(2, amount(4000, 16<<10))
+	e.team(f.Name, borrowLabel)
+	e.apply(f.Name, barePod("build", waitFor("0s"), onFleet(f, "Never", 1)))
+	first := e.awaitPod(f.Name, "lends its room", lendsRoom)
+	past := time.Now().Add(-time.Hour).UTC().Format(time.RFC3339)
+	e.must(e.cluster.Send(e.ctx, e.token(borrow.ControllerName), http.MethodPatch, cluster.PodPath(first),
+		fmt.Sprintf(`{"metadata":{"annotations":{%q:%q}}}`, workload.PlaceholderLendsKey, past)))
+	e.awaitEvent("build,involvedObject.namespace="+f.Name, "CannotFallBack", "another node is tried")
+	second := e.awaitPod(f.Name, "lends another room", func(pod *corev1.Pod) bool {
+		return lendsRoom(pod) && pod.UID != first.UID
+	})
+	e.must(unless(second.Spec.NodeName != first.Spec.NodeName, "%s was tried again", first.Spec.NodeName))
+	e.must(f.Offer(e.ctx, second.Spec.NodeName, workload.FromPod(second).Held.Lent))
+	e.awaitPod(f.Name, "has the room", hasBorrowed)
 }
 
 // bothKindsFallBack runs on a real node whose ordinary CPU the filler holds.

@@ -16,6 +16,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/headroom-dev/headroom/api"
+	"github.com/headroom-dev/headroom/central/controller/work"
 	"github.com/headroom-dev/headroom/internal/borrow"
 )
 
@@ -63,7 +64,7 @@ func (c *controller) probe(ctx context.Context, s state) error {
 		if !due {
 			continue
 		}
-		refusal, err := c.create(ctx, s, pod, nil)
+		refusal, err := c.create(ctx, s, pod, work.Placement{})
 		switch {
 		case refusal == "":
 			return err

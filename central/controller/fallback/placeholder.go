@@ -11,10 +11,10 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/utils/ptr"
 
 	"github.com/headroom-dev/headroom/api"
+	"github.com/headroom-dev/headroom/central/controller/work"
 	"github.com/headroom-dev/headroom/internal/borrow"
 	"github.com/headroom-dev/headroom/internal/workload"
 )
@@ -32,9 +32,9 @@ type size struct {
 	workload.Amount
 }
 
-// create returns the API server's refusal as text. selector narrows the nodes that the pod itself may go to.
+// create returns the API server's refusal as text. nodes narrows the nodes that the pod itself may go to.
 func (c *controller) create(
-	ctx context.Context, s state, pod *corev1.Pod, selector labels.Set,
+	ctx context.Context, s state, pod *corev1.Pod, nodes work.Placement,
 ) (refusal string, err error) {
 	key := size{pod.Namespace, borrow.Amount(pod)}
 	if last, found := c.refusals.get(key); found {
@@ -47,7 +47,7 @@ func (c *controller) create(
 		return "", err
 	}
 	placeholder := newPlaceholder(whole, c.PlaceholderImage)
-	placeholder.Spec.NodeSelector = labels.Merge(selector, whole.Spec.NodeSelector)
+	nodes.Confine(&placeholder.Spec)
 	if failed, found := c.failedNodes.get(pod.UID); found {
 		avoid(&placeholder.Spec, failed)
 	}
@@ -82,7 +82,8 @@ func newPlaceholder(pod *corev1.Pod, image string) *corev1.Pod {
 			},
 		},
 		Spec: corev1.PodSpec{
-			Affinity: pod.Spec.Affinity, Tolerations: pod.Spec.Tolerations, ImagePullSecrets: pod.Spec.ImagePullSecrets,
+			NodeSelector: pod.Spec.NodeSelector, Affinity: pod.Spec.Affinity, Tolerations: pod.Spec.Tolerations,
+			ImagePullSecrets:             pod.Spec.ImagePullSecrets,
 			PriorityClassName:            "headroom-placeholder",
 			AutomountServiceAccountToken: new(false), EnableServiceLinks: new(false),
 			TerminationGracePeriodSeconds: new(int64(0)),
@@ -135,9 +136,7 @@ func userOf(pod *corev1.Pod) int64 {
 }
 
 func avoid(spec *corev1.PodSpec, nodes []string) {
-	spec.Affinity = cmp.Or(spec.Affinity, new(corev1.Affinity))
-	affinity := cmp.Or(spec.Affinity.NodeAffinity, new(corev1.NodeAffinity))
-	spec.Affinity.NodeAffinity = affinity
+	affinity := work.NodeAffinityOf(spec)
 	term := corev1.PreferredSchedulingTerm{Weight: 100}
 	term.Preference.MatchExpressions = []corev1.NodeSelectorRequirement{
 		{Key: corev1.LabelHostname, Operator: corev1.NodeSelectorOpNotIn, Values: nodes},

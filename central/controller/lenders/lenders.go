@@ -1,5 +1,5 @@
-// Package lenders tells the admission policy when the configuration lets no node lend, as in observe and drain mode.
-// New pods then stay on ordinary capacity, where they can run.
+// Package lenders tells the admission policy when the configuration lets no node lend, as in observe and drain mode,
+// and which nodes have an agent. A new pod that could never borrow then stays on ordinary capacity, where it can run.
 package lenders
 
 import (
@@ -72,16 +72,25 @@ func (c *controller) sync(ctx context.Context, name string) error {
 	if err != nil {
 		return err
 	}
-	off := !anyLends(*config, nodes)
-	if off == metav1.HasAnnotation(class.ObjectMeta, borrow.NoLendersKey) {
+	all := len(nodes)
+	nodes = slices.DeleteFunc(nodes, func(node *corev1.Node) bool { return !c.AgentNodes.Has(node) })
+	var off, agentLabels string
+	if !anyLends(*config, nodes) {
+		off = "true"
+	}
+	if len(nodes) < all {
+		agentLabels = listLabels(nodes)
+	}
+	return errors.Join(
+		c.tell(ctx, class, borrow.NoLendersKey, off), c.tell(ctx, class, borrow.AgentLabelsKey, agentLabels))
+}
+
+func (c *controller) tell(ctx context.Context, class *schedulingv1.PriorityClass, key, value string) error {
+	if class.Annotations[key] == value {
 		return nil
 	}
-	value := ""
-	if off {
-		value = "true"
-	}
-	klog.InfoS("Telling the admission policy whether any node may lend", "lends", !off)
-	return c.AnnotateClass(ctx, borrow.NoLendersKey, value)
+	klog.InfoS("Telling the admission policy of a change", "annotation", key, "isSet", value != "")
+	return c.AnnotateClass(ctx, key, value)
 }
 
 // anyLends judges a cluster with no nodes by the settings for a node that is in no pool.

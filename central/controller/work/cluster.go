@@ -24,9 +24,9 @@ type Cluster struct {
 	Namespace string
 	// SchedulerNames are those that headroom-scheduler answers to.
 	SchedulerNames []string
-	// PlaceholderImage has the controller's program. AgentNodes is the agents' node selector.
+	// PlaceholderImage has the controller's program.
 	PlaceholderImage string
-	AgentNodes       map[string]string
+	AgentNodes       Placement
 }
 
 // Controller has added its handlers to the informers. It is run once those have synced, until ctx ends.

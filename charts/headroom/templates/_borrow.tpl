@@ -103,6 +103,19 @@ metadata:
   expression: >-
     !variables.owners.exists(owner, owner.kind == "Job") && variables.annotations[?"headroom.dev/borrow-wait"]
       .or(dyn(namespaceObject).metadata.?annotations[?"headroom.dev/borrow-wait"]).orValue("").trim().lowerAscii() != "never"
+- name: agentLabels
+  expression: 'params.metadata.?annotations[?"lending.headroom.dev/node-labels"].orValue("any").split(" ")'
+# A node must match one of these, each of which is a list of requirements.
+- name: nodeTerms
+  expression: >-
+    variables.spec.?affinity.?nodeAffinity.?requiredDuringSchedulingIgnoredDuringExecution.?nodeSelectorTerms.orValue([{}])
+      .map(term, dyn(term.?matchExpressions.orValue([])) + dyn(variables.spec.?nodeSelector.orValue({})
+        .map(key, {"key": dyn(key), "operator": dyn("In"), "values": dyn([variables.spec.nodeSelector[key]])})))
+- name: avoidsAgents
+  expression: >-
+    variables.agentLabels == ["none"] || variables.agentLabels != ["any"] && variables.nodeTerms.all(term,
+      term.exists(wanted, wanted.operator == "In" && !(wanted.key + "=*" in variables.agentLabels) &&
+        !wanted.values.exists(value, wanted.key + "=" + value in variables.agentLabels)))
 {{- end }}
 - {name: requestFields, expression: '["requests.cpu", "requests.memory"]'}
 - name: readsMovedRequests
@@ -163,6 +176,8 @@ metadata:
         "the configuration lets no node lend" : "",
       variables.isControllerDown && variables.needsController ?
         "headroom-controller is down, so it could not fall back" : "",
+      variables.needsController && variables.avoidsAgents ?
+        "it selects no node that has an agent" : "",
       {{- end }}
       variables.annotations[?"headroom.dev/not-borrowing"].orValue("")
     ].filter(reason, reason != "")[?0].orValue("")

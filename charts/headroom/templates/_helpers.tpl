@@ -17,3 +17,11 @@ app.kubernetes.io/managed-by: {{ .Release.Service }}
 - {apiGroups: [security.openshift.io], resources: [securitycontextconstraints], resourceNames: [{{ .scc }}], verbs: [use]}
 {{- end }}
 {{- end }}
+
+{{/* The fields of a pod's spec that choose the agents' nodes. */}}
+{{- define "headroom.agentNodes" -}}
+nodeSelector: {{- merge (dict "kubernetes.io/os" "linux") .Values.agent.nodeSelector | toYaml | nindent 2 }}
+{{- with .Values.agent.affinity }}
+affinity: {{- toYaml . | nindent 2 }}
+{{- end }}
+{{- end }}

@@ -43,11 +43,7 @@ spec:
             - --listen=:9756
             - --controllers={{ join "," $controllers }}
             - {{ print "--placeholder-image=" (include "headroom.image" .) | quote }}
-            {{- $agentNodes := list }}
-            {{- range $key, $value := .Values.agent.nodeSelector }}
-            {{- $agentNodes = append $agentNodes (print $key "=" $value) }}
-            {{- end }}
-            - {{ print "--agent-nodes=" (join "," $agentNodes) | quote }}
+            - {{ print "--agent-nodes=" (include "headroom.agentNodes" . | fromYaml | toJson) | quote }}
             {{- if .Values.scheduler.enabled }}
             {{- range (include "headroom.scheduler.wholeConfig" . | fromYaml).profiles }}
             - {{ print "--scheduler-names=" (.schedulerName | default "default-scheduler") | quote }}

@@ -32,11 +32,8 @@ spec:
       priorityClassName: {{ $agent.priorityClassName | quote }}
       # Pods' threads and network namespaces are reached by their ids on the node.
       hostPID: true
-      nodeSelector: {{- merge (dict "kubernetes.io/os" "linux") $agent.nodeSelector | toYaml | nindent 8 }}
+      {{- include "headroom.agentNodes" . | nindent 6 }}
       tolerations: {{- toYaml $agent.tolerations | nindent 8 }}
-      {{- with $agent.affinity }}
-      affinity: {{- toYaml . | nindent 8 }}
-      {{- end }}
       {{- with .Values.image.pullSecrets }}
       imagePullSecrets: {{- toYaml . | nindent 8 }}
       {{- end }}
