@@ -51,13 +51,13 @@ func Watch[T runtime.Object](
 	return m
 }
 
-// Run lists and watches until ctx ends. It backs off while the API server is unreachable, unless urgent
-// returns true. So the few nodes that need the API server notice at once when it is back.
+// Run lists and watches until ctx ends. It backs off while the API server is unreachable, unless it has yet to
+// list anything or urgent returns true. So the few nodes that need the API server notice at once when it is back.
 func (m *Mirror) Run(ctx context.Context, urgent func() bool) {
 	backOff := func(d time.Duration) {
 		end := time.Now().Add(d)
 		for pause.For(ctx, wait.Jitter(firstRetry, 1)) {
-			if !time.Now().Before(end) || urgent() {
+			if !time.Now().Before(end) || !m.Synced() || urgent() {
 				return
 			}
 		}

@@ -20,14 +20,15 @@ import (
 func TestOnlyAnUrgentWatchPressesAServerThatIsAway(t *testing.T) {
 	forbidden := apierrors.NewForbidden(corev1.Resource("pods"), "", syscall.EPERM)
 	for _, c := range []struct {
-		err         error
-		urgent      bool
-		least, most int32
+		err            error
+		synced, urgent bool
+		least, most    int32
 	}{
-		{syscall.ECONNREFUSED, false, 1, 30},
-		{syscall.ECONNREFUSED, true, 600, 1200},
-		{syscall.EHOSTUNREACH, true, 600, 1200},
-		{forbidden, true, 1, 11},
+		{syscall.ECONNREFUSED, true, false, 1, 30},
+		{syscall.ECONNREFUSED, false, false, 600, 1200},
+		{syscall.ECONNREFUSED, true, true, 600, 1200},
+		{syscall.EHOSTUNREACH, true, true, 600, 1200},
+		{forbidden, false, true, 1, 11},
 	} {
 		synctest.Test(t, func(t *testing.T) {
 			var tries atomic.Int32
@@ -40,6 +41,7 @@ func TestOnlyAnUrgentWatchPressesAServerThatIsAway(t *testing.T) {
 					return nil, c.err
 				},
 			}}
+			m.synced.Store(c.synced)
 			ctx, stop := context.WithCancel(klog.NewContext(t.Context(), klog.Logger{}))
 			defer stop()
 			go m.Run(ctx, func() bool { return c.urgent })
@@ -47,7 +49,7 @@ func TestOnlyAnUrgentWatchPressesAServerThatIsAway(t *testing.T) {
 			tries.Store(0)
 			time.Sleep(5 * time.Minute)
 			if n := tries.Load(); n < c.least || n > c.most {
-				t.Errorf("%v, urgent %t: %d tries in five minutes", c.err, c.urgent, n)
+				t.Errorf("%v, synced %t, urgent %t: %d tries in five minutes", c.err, c.synced, c.urgent, n)
 			}
 		})
 	}
