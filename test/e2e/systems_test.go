@@ -10,6 +10,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/headroom-dev/headroom/internal/borrow"
+	"github.com/headroom-dev/headroom/test/cluster"
+	"github.com/headroom-dev/headroom/test/fleet"
 )
 
 // These tests run other projects' real programs on simulated nodes, with Headroom's default values.
@@ -120,12 +122,24 @@ func TestTekton(t *testing.T) {
 	})
 }
 
+// placeAgentsAsByDefault gives the placeholders the node affinity that they have with the chart's default values.
+func (e *env) placeAgentsAsByDefault(f *fleet.Fleet) {
+	e.Helper()
+	e.kubectl("label", "nodes", "--selector=fleet="+f.Name, corev1.LabelOSStable+"=linux")
+	affinity := e.kubectl("get", "daemonset", "headroom-agent", "--namespace", cluster.Namespace,
+		"--output=jsonpath={.spec.template.spec.affinity}")
+	e.plane.stop(borrow.ControllerName)
+	e.startDeploymentWith(borrow.ControllerName,
+		fmt.Sprintf("--agent-nodes={nodeSelector: {%s: linux}, affinity: %s}", corev1.LabelOSStable, affinity))
+}
+
 // The fleet's one node has no ordinary room.
 func TestKarpenter(t *testing.T) {
 	withSystem(t, "karpenter", nil, func(e *env, folder string) {
 		f := e.fleet(1, amount(100, 1024))
 		e.team(f.Name, borrowLabel)
 		e.simulateNodes(f, amount(4000, 4096), 20*time.Second)
+		e.placeAgentsAsByDefault(f)
 		e.startKarpenter(folder, "", "default")
 		bought := func() int { return len(strings.Fields(e.kubectl("get", "nodeclaims", "--output=name"))) }
 
@@ -139,6 +153,11 @@ func TestKarpenter(t *testing.T) {
 				"pods", "--all", "--namespace", f.Name)
 			return err
 		})
+
+		e.apply(f.Name, jobManifest("evicted", "", "backoffLimit: 0,", tolerant(2)))
+		e.evict(e.awaitPod(f.Name, "borrows", runsOnLentCapacity))
+		e.awaitComplete(f.Name, "evicted")
+		e.must(unless(bought() == 0, "a node was bought for an evicted pod"))
 
 		e.apply(f.Name, barePod("large", "", tolerant(6)), jobManifest("large", waitFor("1m"), "", tolerant(6)))
 		e.awaitCondition(f.Name, "jsonpath={.status.phase}=Running", "pod/large")
