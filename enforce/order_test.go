@@ -69,12 +69,13 @@ func TestAHeldClaimIsNotLoosenedByAnotherPolicy(t *testing.T) {
 func TestAMemoryLimitThatMustReclaimIsWrittenBesideTheLoop(t *testing.T) {
 	for _, c := range []struct {
 		fitsAfter time.Duration
-		fails     bool
+		want      []plan.Action
 		file      string
 	}{
-		{0, false, fmt.Sprint(64 << 20)},
-		{2 * time.Second, false, fmt.Sprint(64 << 20)},
-		{time.Hour, true, "max"},
+		{0, []plan.Action{plan.ActionSet}, fmt.Sprint(64 << 20)},
+		// After a write that did not fit, the next is recorded as an adjustment.
+		{2 * time.Second, []plan.Action{plan.ActionSet, plan.ActionAdjust}, fmt.Sprint(64 << 20)},
+		{time.Hour, []plan.Action{plan.ActionFail}, "max"},
 	} {
 		r := newRig(t)
 		r.Write("pod/memory.max", "max")
@@ -93,7 +94,7 @@ func TestAMemoryLimitThatMustReclaimIsWrittenBesideTheLoop(t *testing.T) {
 			}
 			time.Sleep(time.Millisecond)
 		}
-		if failed := records[0].Action == plan.ActionFail; failed != c.fails {
+		if !slices.Contains(c.want, records[0].Action) {
 			t.Errorf("when it fits after %v: %+v", c.fitsAfter, records)
 		}
 		r.Expect("pod/memory.max", c.file)
