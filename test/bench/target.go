@@ -54,22 +54,38 @@ type steered struct {
 	watched *workload.Pod
 }
 
+func redisBesideCompilers(rate int) placement {
+	return placement{
+		server: "redis", redisRate: rate, jobs: []string{"compile"},
+		serviceRequest: 500, batchRequest: 900, ordinary: true,
+	}
+}
+
+func midway(alone, byDefault windowP99s) time.Duration {
+	return ((medianOf(alone) + medianOf(byDefault)) / 2).Round(time.Microsecond)
+}
+
+func (s *steered) watch() (err error) {
+	s.sampler, s.watched, err = watchAsService(s.service)
+	if err == nil {
+		s.sampler.Configure(api.Settings{RequestLatency: api.ProgramSettings{Enabled: true}})
+	}
+	return err
+}
+
 // target gives Redis a target with no metric, midway between its p99 alone and its p99 under the default controls.
 func (b *bench) target(ctx context.Context, rate int) (results []result, err error) {
-	p, err := b.prepare(ctx, placement{
-		server: "redis", redisRate: rate, jobs: []string{"compile"},
-		serviceRequest: 500, batchRequest: 900, ordinary: true, lent: true,
-	})
+	place := redisBesideCompilers(rate)
+	place.lent = true
+	p, err := b.prepare(ctx, place)
 	if err != nil {
 		return nil, err
 	}
 	s := steered{bench: b, pair: p, name: fmt.Sprint("target-", rate), rate: rate}
-	s.sampler, s.watched, err = watchAsService(p.service)
-	if err != nil {
+	if err := s.watch(); err != nil {
 		return nil, err
 	}
 	defer s.sampler.Close()
-	s.sampler.Configure(api.Settings{RequestLatency: api.ProgramSettings{Enabled: true}})
 	err = b.withIdleControlPlane(func() error {
 		alone, _, err := s.windows(ctx, "alone", 3)
 		for _, l := range p.loads() {
@@ -77,7 +93,7 @@ func (b *bench) target(ctx context.Context, rate int) (results []result, err err
 				return err
 			}
 			var found []result
-			found, err = s.steer(ctx, l, medianOf(alone))
+			found, err = s.steer(ctx, l, alone)
 			results = append(results, found...)
 		}
 		return err
@@ -90,7 +106,7 @@ func (b *bench) target(ctx context.Context, rate int) (results []result, err err
 	return results, cmp.Or(err, p.stop(ctx), b.stopAgent(ctx))
 }
 
-func (s steered) steer(ctx context.Context, l load, alone time.Duration) ([]result, error) {
+func (s steered) steer(ctx context.Context, l load, alone windowP99s) ([]result, error) {
 	s.batch = l.pod
 	resumeErr := l.resume(ctx)
 	time.Sleep(span)
@@ -98,7 +114,7 @@ func (s steered) steer(ctx context.Context, l load, alone time.Duration) ([]resu
 	if err := cmp.Or(resumeErr, err); err != nil {
 		return nil, err
 	}
-	target := ((alone + medianOf(byDefault)) / 2).Round(time.Microsecond)
+	target := midway(alone, byDefault)
 	progress("target: %v", target)
 	annotation := fmt.Sprintf("{port: 6379, target: %v}", target)
 	if err := s.annotate(ctx, s.service, api.LatencyTargetKey, annotation); err != nil {
@@ -114,7 +130,7 @@ func (s steered) steer(ctx context.Context, l load, alone time.Duration) ([]resu
 	removeErr := s.cluster.Patch(ctx, cluster.PodPath(s.service.Pod), remove)
 	// Separate CPUs leave batch work all but one.
 	least := 1000 * api.Millicores(s.node.CPUs-1) / 2
-	figure := fmt.Sprintf("beside %v: windows under %v (alone %v)", l, target, alone.Round(time.Microsecond))
+	figure := fmt.Sprintf("beside %v: windows under %v (alone %v)", l, target, medianOf(alone).Round(time.Microsecond))
 	return []result{
 		{s.name, figure, byDefault.count(target), all.count(target), ">= 95%", all.mostlyMeet(target)},
 		{s.name, "batch CPU", defaultCPU.String(), cpu.String(), ">= " + least.String(), cpu >= least},

@@ -1,0 +1,110 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"math/rand/v2"
+	"os"
+	"time"
+
+	"github.com/headroom-dev/headroom/api"
+	"github.com/headroom-dev/headroom/internal/threads"
+	"github.com/headroom-dev/headroom/metrics"
+)
+
+// byHand is one of the limits that steering chooses between.
+type byHand struct {
+	name string
+	controls
+	paused bool
+	// quota is zero for none.
+	quota api.Millicores
+}
+
+// limitsByHand begins with the two between which the target lies.
+func limitsByHand() []byHand {
+	separate := controls{slice: threads.ShortSlice, separateCPUs: true}
+	return []byHand{
+		{name: "alone", controls: controls{slice: threads.ShortSlice}, paused: true},
+		{name: "the default controls", controls: controls{slice: threads.ShortSlice, idlePod: true}},
+		{name: "separate CPUs", controls: separate},
+		{name: "those and 500m", controls: separate, quota: 500},
+		{name: "those and 100m", controls: separate, quota: 100},
+	}
+}
+
+// targetByHand shows how often any fixed limit meets the target of the case with the same rate. There is no agent.
+// The limits take random turns of a second, so the machine's drift is the same for all.
+func (b *bench) targetByHand(ctx context.Context, rate int) (results []result, err error) {
+	s := steered{bench: b, name: fmt.Sprint("by-hand-", rate), rate: rate}
+	s.pair, err = b.start(ctx, redisBesideCompilers(rate))
+	if err != nil {
+		return nil, err
+	}
+	if err := s.watch(); err != nil {
+		return nil, err
+	}
+	defer s.sampler.Close()
+	// The first reading starts the timing, and the next finds the port.
+	s.served()
+	limits := limitsByHand()
+	all := make([]windowP99s, len(limits))
+	err = b.withIdleControlPlane(func() error {
+		for range steeredWindows * b.rounds {
+			requests, err := s.windowInTurns(ctx, limits)
+			if err != nil {
+				return err
+			}
+			for i := range limits {
+				all[i] = append(all[i], requests[i].Percentile(99))
+			}
+		}
+		return nil
+	})
+	if err := cmp.Or(err, s.stop(ctx)); err != nil {
+		return nil, err
+	}
+	target := midway(all[0], all[1])
+	for i, limit := range limits {
+		figure := fmt.Sprintf("%s: windows under %v", limit.name, target)
+		measured := fmt.Sprintf("%s; median %v", all[i].count(target), medianOf(all[i]).Round(time.Microsecond))
+		results = append(results, result{name: s.name, figure: figure, measured: measured})
+	}
+	return results, nil
+}
+
+// windowInTurns returns a window's worth of requests under each limit.
+func (s steered) windowInTurns(ctx context.Context, limits []byHand) ([]metrics.Histogram, error) {
+	const settle = 150 * time.Millisecond
+	requests := make([]metrics.Histogram, len(limits))
+	for range int(span.Seconds()) {
+		for _, i := range rand.Perm(len(limits)) {
+			if err := s.setByHand(ctx, limits[i]); err != nil {
+				return nil, err
+			}
+			time.Sleep(settle)
+			s.served()
+			time.Sleep(time.Second)
+			requests[i] = requests[i].Plus(s.served().Histogram)
+		}
+	}
+	return requests, nil
+}
+
+func (s steered) setByHand(ctx context.Context, limit byHand) error {
+	quota := s.node.Either("-1", "max")
+	if limit.quota > 0 {
+		quota = fmt.Sprint(limit.quota.Over(100 * time.Millisecond).Microseconds())
+	}
+	file := s.node.File(s.batch.Cgroup, s.node.Either("cpu.cfs_quota_us", "cpu.max"))
+	run := s.resume
+	if limit.paused {
+		run = s.pause
+	}
+	return inTurn(
+		func() error { return s.setControls(s.pair, placement{}, limit.controls) },
+		func() error { return os.WriteFile(file, []byte(quota), 0o644) },
+		func() error { return run(ctx) },
+	)
+}
