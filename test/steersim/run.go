@@ -41,16 +41,38 @@ func (t *tally) end(counts bool) {
 	*t = tally{met: t.met, judged: t.judged}
 }
 
+// cut is a time in which batch work is held back for no reason. A raise that is taken back does not end it.
+type cut struct {
+	// Both are in seconds since it began.
+	age, length int
+}
+
+// step returns the cut's length once it has ended, and otherwise zero.
+func (c *cut) step(isCut, isHarmful bool) (ended time.Duration) {
+	const freeToEnd = 20
+	if isCut && !isHarmful || c.age > 0 {
+		c.age++
+	}
+	if isCut && !isHarmful {
+		c.length = c.age
+	}
+	if isHarmful || c.age-c.length >= freeToEnd {
+		ended = time.Duration(c.length) * time.Second
+		*c = cut{}
+	}
+	return ended
+}
+
 // Run simulates one node, whose services follow some of the traces.
 func Run(kind Kind, seed uint64, span time.Duration, traces []Trace) Outcome {
 	// Less than this is the rounding of a limit.
 	const leastCut = 0.01
 	n := newNode(kind, seed, traces)
 	o := Outcome{CPUs: n.Topology.CPUs.Size()}
-	var cutFor time.Duration
+	var needless cut
 	var harmful, harmfulFor api.Percent
 	seconds := int(span.Seconds())
-	for range seconds {
+	for second := range seconds {
 		loss := n.step().loss()
 		o.Loss += api.Percent(100 * loss / float64(seconds))
 		harmfulFor++
@@ -60,18 +82,12 @@ func Run(kind Kind, seed uint64, span time.Duration, traces []Trace) Outcome {
 			harmful++
 			o.LossInHarm += (api.Percent(100*loss) - o.LossInHarm) / harmful
 		}
-		if harmfulFor == 0 && loss >= leastCut {
-			cutFor += time.Second
-		} else if cutFor > 0 {
-			o.Outlasted = append(o.Outlasted, cutFor)
-			cutFor = 0
+		if ended := needless.step(loss >= leastCut, harmfulFor > 0 || second == seconds-1); ended > 0 {
+			o.Outlasted = append(o.Outlasted, ended)
 		}
 		for i := 0; n.seconds%10 == 0 && i < len(n.services); i++ {
 			n.services[i].window.end(harmfulFor > 60)
 		}
-	}
-	if cutFor > 0 {
-		o.Outlasted = append(o.Outlasted, cutFor)
 	}
 	for _, s := range n.services {
 		if s.Overrides.LatencyTarget != nil && s.window.judged > 0 {
