@@ -46,7 +46,7 @@ func TestBatchBandwidthIsCutWhereThatHelps(t *testing.T) {
 	for _, c := range []struct {
 		harms bool
 		want  map[int]api.Percent
-	}{{false, nil}, {true, map[int]api.Percent{16: 20}}, {false, nil}} {
+	}{{false, nil}, {true, map[int]api.Percent{16: 30}}, {false, nil}} {
 		s.each = func() { streamBeside(&s.Snapshot, s.decision, c.harms) }
 		s.run(120)
 		groups := partitions(s.decision)

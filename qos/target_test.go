@@ -280,3 +280,63 @@ func TestOnlyServicesOfAllowedNamespacesAreRead(t *testing.T) {
 		t.Errorf("%d pods are read, and the refusals are %+v", len(s.decision.Scrape), s.refusals)
 	}
 }
+
+// secondsUntilFree runs until batch work has had no limit for 20 s, and leaves those out.
+func (s *shop) secondsUntilFree() (seconds int) {
+	for free := 0; free < 20; seconds++ {
+		s.run(1)
+		free++
+		if s.quota(s.writer.Cgroup) > 0 {
+			free = 0
+		}
+	}
+	return seconds - 20
+}
+
+func TestAStallJustAsALimitIsLiftedDoesNotDoubleItsLife(t *testing.T) {
+	for _, stall := range []float64{0.04, 0.3} {
+		s := newShop(t)
+		s.run(900)
+		// The cause ends just after a lift has failed, and the next meets a stall.
+		for s.quota(s.writer.Cgroup) > 0 {
+			s.run(1)
+		}
+		s.run(1)
+		seconds := 0
+		for ; s.quota(s.writer.Cgroup) > 0; seconds++ {
+			s.runWithSlow(0.001, 1)
+		}
+		s.runWithSlow(stall, 1)
+		s.runWithSlow(0.001, 1)
+		seconds += 2 + s.secondsUntilFree()
+		if seconds >= 120 {
+			t.Errorf("with a stall of %g, batch work was limited for %d s", stall, seconds)
+		}
+	}
+}
+
+func TestALiftHarmsForOneSecondThoughItsReadingIsLate(t *testing.T) {
+	s := newShop(t)
+	second := s.each
+	var late map[types.UID]metrics.Latency
+	s.each = func() {
+		second()
+		s.Latencies, late = late, s.Latencies
+	}
+	s.run(300)
+	lifts, free := 0, 0
+	for range 900 {
+		s.run(1)
+		free++
+		if s.quota(s.writer.Cgroup) > 0 {
+			free = 0
+		}
+		if free > 1 {
+			t.Fatal("batch work ran free for two seconds")
+		}
+		lifts += free
+	}
+	if lifts < 8 {
+		t.Errorf("the limit was lifted only %d times", lifts)
+	}
+}

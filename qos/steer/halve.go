@@ -12,26 +12,22 @@ import (
 // tick. The limit is given back like any other.
 func (c *Controller) Halve(now time.Time, lever Lever, victim harm.Victim, why plan.Reason) {
 	c.now = now
-	if c.try != nil {
+	s := c.searchFor(victim, why.Pod, lever)
+	s.seenAt = now
+	switch {
+	case c.raise.isOf(s):
+		c.takeBack(why)
+		return
+	case c.raise != nil:
+		c.raise.amount = c.raise.kept
+		c.raise = nil
+	case c.try != nil:
 		c.undoTry()
 	}
-	l := cmp.Or(c.limits[lever.ID], new(limit))
-	c.limits[lever.ID] = l
-	l.bad = min(lever.Use, cmp.Or(l.amount, lever.Use))
-	l.amount = lever.round(l.bad / 2)
-	if c.isOnProbation(l) && l.good < l.bad {
-		l.amount = l.good
-	}
-	hold := l.hold
-	*l = limit{
-		lever: lever, offeredAt: now, victim: victim, reason: why, explained: true,
-		amount: l.amount, ceiling: l.amount, full: max(l.full, lever.Use), bad: l.bad, hold: hold,
-	}
-	l.startHold(now)
-	if hold.Active(now) {
-		l.hold = hold
-	}
-	c.suspicionOf(suspicionKey{victim, lever.ID}, why.Pod).seenAt = now
+	s.full = max(s.full, lever.Use)
+	s.amount = lever.round(min(lever.Use, cmp.Or(s.amount, lever.Use)) / 2)
+	s.settled = s.amount
+	s.keep(now)
+	s.reason = why
 	c.clearEvidence(victim)
-	c.raised = nil
 }

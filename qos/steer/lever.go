@@ -51,9 +51,10 @@ func Queue(batch, total, floor, safeLoad plan.Rate) Lever {
 
 // ForTarget is every lever's tolerance for a latency target, and zero for another signal.
 func ForTarget(s *harm.Signal) harm.Level {
-	// Batch work is cut before a window has missed the target.
+	// Batch work is cut before a window has missed the target, and up to a third sooner if it has few requests, which
+	// vary more.
 	const aim = 0.6
-	return aim * s.Allowed
+	return aim * s.Allowed * harm.Level(2+min(1, s.Weight)) / 3
 }
 
 // round keeps to whole grains, except under the first.
@@ -69,3 +70,17 @@ func (l *Lever) below(limit, full Amount) Amount {
 	limit = min(limit, full)
 	return l.round(limit - max(min(full-limit, limit/2), limit/100))
 }
+
+// above halves what a limit takes from full, or adds half to the limit if that gives less. It gives at least a grain.
+func (l *Lever) above(limit, full Amount) Amount {
+	higher := l.round(limit + min(full-limit, limit)/2)
+	if higher <= limit {
+		return limit + l.Grain
+	}
+	return higher
+}
+
+// binds reports whether batch work runs into a limit.
+func (l *Lever) binds(limit Amount) bool { return limit > 0 && l.Use >= nearly*limit }
+
+func (l *Lever) isQueue() bool { return l.Drain > 0 }

@@ -1,145 +1,153 @@
 package steer
 
 import (
-	"maps"
-	"slices"
 	"time"
 
-	"github.com/headroom-dev/headroom/metrics/harm"
+	"github.com/headroom-dev/headroom/internal/plan"
 )
 
-func (c *Controller) raise(l *limit, to Amount) {
-	l.amount = to
-	l.raisedAt = c.now
-	for key, s := range c.suspicions {
-		if key.lever == l.lever.ID {
-			before, _ := s.recent.since(time.Time{}, c.now, judgedSeconds)
-			s.beforeRaise = before.excess
-		}
-	}
+// unlike is how much worse than before a lift's harm must be to pass for a stall of the pod's own.
+const unlike = 3
+
+// raise gives some of a limit back, to see if the harm returns.
+type raise struct {
+	*search
+	// to is zero to lift the limit.
+	to Amount
+	// A limit is lifted for one second, and again from resumeAt. So harm that is reported late lasts no longer.
+	resumeAt time.Time
+	// sumBefore is the victim's evidence of slight harm under the limit, which may take many holds to add up.
+	sumBefore float64
 }
 
-// followLevers ends a limit whose lever has gone, and the hold of one whose cause has visibly ended.
-func (c *Controller) followLevers(levers []Lever) {
-	for id, l := range c.limits {
-		if i := slices.IndexFunc(levers, func(lever Lever) bool { return lever.ID == id }); i >= 0 {
-			l.lever = levers[i]
-			l.offeredAt = c.now
-		}
-		if l.binds() {
-			l.boundAt = c.now
-		}
-		s := c.suspicions[suspicionKey{l.victim, id}]
-		switch {
-		case l.lever.Switch || l.amount == 0 || c.try != nil && c.try.has(id):
-		case s == nil || !s.isPresent(c.now):
-			c.raise(l, 0)
-			l.explained = true
-		case s.trend.work < leastWork*l.work || c.now.Sub(l.boundAt) >= firstHold:
-			l.hold = backoff{}
-			l.bad = 0
-			l.explained = true
-		}
-	}
-	maps.DeleteFunc(c.limits, func(id LeverID, l *limit) bool {
-		return c.now.Sub(l.offeredAt) > absence && l != c.raised && (c.try == nil || !c.try.has(id))
-	})
-}
+func (r *raise) isLift() bool { return r.to == 0 || r.to > r.full }
 
-// startRaise gives back the costliest limit that is due.
+func (r *raise) isOf(s *search) bool { return r != nil && r.search == s }
+
+// startRaise gives back the costliest limit that is due. Raising one that is not in force would show nothing.
 func (c *Controller) startRaise(levers []Lever) {
+	var r *raise
 	for _, lever := range levers {
-		l := c.limits[lever.ID]
-		isDue := l != nil && l.amount > 0 && (!l.hold.Active(c.now) || !lever.Switch && l.amount < l.ceiling)
-		if isDue && (c.raised == nil || l.cost() > c.raised.cost()) {
-			c.raised = l
-		}
-	}
-	if l := c.raised; l != nil {
-		c.raise(l, l.next())
-	}
-}
-
-// judgeRaises takes a raise back if harm has begun since. At first, one bad second of its own pod is enough.
-func (c *Controller) judgeRaises() {
-	var worst suspicionKey
-	for key, s := range c.suspicions {
-		l := c.limits[key.lever]
-		if l == nil || !c.isOnProbation(l) || s.beforeRaise > helpfulPart*s.bad.excess {
-			continue
-		}
-		isPrompt := l == c.raised && key.victim.Pod == l.victim.Pod && s.evidence >= leastEvidence/2
-		if (isPrompt || s.isConfirmed(c.now)) && (worst.lever == "" || c.isMoreTelling(key, worst)) {
-			worst = key
-		}
-	}
-	if worst.lever != "" {
-		c.takeBack(c.limits[worst.lever], worst.victim, c.suspicions[worst])
-	} else if c.raised != nil {
-		c.endWatch(c.raised)
-	}
-	for id, l := range c.limits {
-		if l.amount == 0 && !c.isOnProbation(l) {
-			delete(c.limits, id)
-			if s := c.suspicions[suspicionKey{l.victim, id}]; s != nil && !l.explained {
-				s.doubt()
+		if s := c.lowest(lever.ID); s != nil && (r == nil || s.cost() > r.cost()) {
+			if to, isDue := s.next(c.now); isDue {
+				r = &raise{search: s, to: to, resumeAt: c.now, sumBefore: s.sum}
 			}
 		}
 	}
-}
-
-// isMoreTelling blames the latest raise, and then goes by the worse harm.
-func (c *Controller) isMoreTelling(a, b suspicionKey) bool {
-	if order := c.limits[a.lever].raisedAt.Compare(c.limits[b.lever].raisedAt); order != 0 {
-		return order > 0
-	}
-	return isWorse(c.suspicions[a], c.suspicions[b])
-}
-
-func (c *Controller) isOnProbation(l *limit) bool {
-	return l == c.raised || c.now.Sub(l.raisedAt) <= absence
-}
-
-// endWatch waits for slight harm to drain away or to add up.
-func (c *Controller) endWatch(l *limit) {
-	s := c.suspicions[suspicionKey{l.victim, l.lever.ID}]
-	if s == nil || !s.isPresent(c.now) {
-		c.raised = nil
+	if r == nil {
 		return
 	}
-	after, enough := s.recent.since(l.raisedAt, c.now, judgedSeconds)
-	if !enough || s.evidence > 0 && c.now.Sub(l.raisedAt) < window {
-		return
+	c.raise = r
+	for _, s := range c.witnesses() {
+		s.beforeRaise = s.recent.since(c.changedAt, judgedSeconds).excess
+		s.sum = 0
 	}
-	if l.amount > 0 && after.excess <= nearly*s.tolerance() {
-		l.good = l.amount
+	// One second would not show in a reading of several.
+	if latest := r.recent.since(time.Time{}, 1); r.to == 0 && latest.weight < judgedSeconds {
+		r.resumeAt = c.now.Add(judgedSeconds * time.Second)
 	}
-	if l.amount > l.ceiling {
-		l.bad = l.full
-		// With no trace of harm left, there is no need to go on in steps.
-		if after.excess <= s.tolerance()/2 {
-			l.bad = 0
+	r.amount = r.to
+}
+
+// witnesses are the raised lever's searches for all symptoms of its pod. Another pod's harm starts a try of its own.
+func (c *Controller) witnesses() (all []*search) {
+	for _, s := range c.searches {
+		if s.lever.ID == c.raise.lever.ID && s.victim.Pod == c.raise.victim.Pod {
+			all = append(all, s)
 		}
 	}
-	c.raised = nil
+	return all
 }
 
-func (c *Controller) takeBack(l *limit, victim harm.Victim, s *suspicion) {
-	if l != c.raised {
-		// Late harm may be chance, so it earns no longer hold.
-		l.hold.Reset()
+// judgeRaise waits for slight harm to drain away or to add up.
+func (c *Controller) judgeRaise() {
+	r := c.raise
+	var worst *search
+	isCalm := true
+	for _, s := range c.witnesses() {
+		isCalm = isCalm && s.sum == 0
+		if s.sum > 0 && s.isHarmedByRaise() && (worst == nil || s.isWorse(worst)) {
+			worst = s
+		}
 	}
-	wasProbe := l.amount == 0 || l.amount > l.ceiling
-	l.stepBack(victim)
-	l.work = s.trend.work
-	l.reason = c.describe(s, victim, "the harm came back without "+l.lever.Name)
-	l.explained = true
-	l.startHold(c.now)
-	if wasProbe && l.wasSevere && s.isSevere() {
-		l.hold.Until = c.now.Add(longHold)
+	waited := c.now.Sub(r.resumeAt)
+	_, enough := r.recent.judged(r.resumeAt, c.now)
+	switch {
+	case worst != nil:
+		c.takeBack(c.describe(worst, "the harm came back without "+r.lever.Name))
+	case waited < -settleTime:
+		r.amount = r.kept
+	case isCalm && enough && waited >= r.lever.Drain || waited >= absence:
+		c.keepRaise()
+	default:
+		r.amount = r.to
 	}
-	l.wasSevere = s.isSevere()
-	c.clearEvidence(victim)
-	c.raised = nil
-	c.drainedAt = c.now.Add(max(l.lever.Drain, judgedSeconds*time.Second))
+}
+
+// isHarmedByRaise takes one bad second, and a slighter one the calmer the victim was. That does not hold for a count
+// of slow requests, which varies by chance.
+func (s *search) isHarmedByRaise() bool {
+	needs := leastEvidence / 2
+	if s.allowed == 0 {
+		needs *= min(1, float64(s.beforeRaise/s.tolerance()))
+	}
+	return s.sum >= needs && s.beforeRaise <= max(s.allowed, helpfulPart*s.bad.excess)
+}
+
+// keepRaise goes on to lift the limit of a queue that was not overfilled after all.
+func (c *Controller) keepRaise() {
+	r := c.raise
+	switch {
+	case r.to == 0:
+		c.drop(r.search)
+	case r.isLift():
+		r.to = 0
+		r.amount = 0
+		r.resumeAt = c.now
+	default:
+		r.amount = r.to
+		r.keep(c.now)
+		c.raise = nil
+	}
+}
+
+func (c *Controller) takeBack(why plan.Reason) {
+	r := c.raise
+	if r.isLift() {
+		c.prove(r.search)
+	} else {
+		r.settled = min(r.settled, r.lever.below(r.to, r.full))
+		r.stepAt = c.now.Add(longHold)
+	}
+	r.amount = max(r.kept, r.least())
+	r.keep(c.now)
+	r.reason = why
+	c.clearEvidence(r.victim)
+	r.sum = r.sumBefore
+	c.raise = nil
+	c.changedAt = c.now.Add(max(r.lever.Drain, judgedSeconds*time.Second))
+}
+
+// prove starts the hold that the harm of a lift has earned.
+func (c *Controller) prove(s *search) {
+	hold := usualHold
+	switch {
+	case s.wasSevere && s.isSevere():
+		hold = longHold
+	case s.bad.excess > unlike*max(s.actedOn, s.tolerance()):
+		hold = window
+	case s.allowed > 0 && s.recent.since(c.now.Add(-window-time.Second), window.Seconds()).excess > nearly*s.allowed:
+		// The lift has nearly cost the target a window.
+		hold = 2 * usualHold
+	}
+	s.liftAt = c.now.Add(hold)
+	s.noteHarm()
+	if !s.lever.Switch && nearly*s.lever.Use > s.full {
+		// The resource has grown, or batch work's use of it has.
+		s.measure()
+	}
+	if !s.proven {
+		c.scaleNeeds(s, 0.5)
+	}
+	s.proven = true
 }

@@ -30,19 +30,31 @@ func (r reading) plus(other reading) reading {
 	return r
 }
 
+// followed is a moving mean over about a window.
+func (r reading) followed(by reading) reading {
+	r.weight = min(r.weight, window.Seconds())
+	return r.plus(by)
+}
+
 // readings has the newest last.
 type readings []reading
 
 func (all readings) with(r reading) readings {
-	return append(slices.DeleteFunc(all, func(old reading) bool { return r.from.Sub(old.from) > window }), r)
+	return append(slices.DeleteFunc(all, func(old reading) bool { return r.from.Sub(old.from) > absence }), r)
 }
 
-// since averages some seconds of the latest readings that show the effect of a change. It reports whether they suffice.
-func (all readings) since(changedAt, now time.Time, seconds float64) (mean reading, enough bool) {
+// since averages up to some seconds of the latest readings that show the effect of a change.
+func (all readings) since(changedAt time.Time, seconds float64) (mean reading) {
 	for _, r := range slices.Backward(all) {
 		if mean.weight < seconds && r.from.Sub(changedAt) >= settleTime {
 			mean = mean.plus(r)
 		}
 	}
+	return mean
+}
+
+// judged is the mean by which a change is judged. It reports whether there are enough readings for that yet.
+func (all readings) judged(changedAt, now time.Time) (mean reading, enough bool) {
+	mean = all.since(changedAt, judgedSeconds)
 	return mean, mean.weight >= judgedSeconds || mean.weight > 0 && now.Sub(changedAt) >= window
 }

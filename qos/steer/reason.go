@@ -9,7 +9,8 @@ import (
 )
 
 // describe says who suffered, by how much, and what was tried.
-func (c *Controller) describe(s *suspicion, victim harm.Victim, action string) plan.Reason {
+func (c *Controller) describe(s *search, action string) plan.Reason {
+	victim := s.victim
 	parts := []string{map[harm.Symptom]string{
 		harm.CPUWait:      "a protected pod waited for a CPU",
 		harm.DiskStall:    "a service stalled on a disk",
@@ -18,7 +19,7 @@ func (c *Controller) describe(s *suspicion, victim harm.Victim, action string) p
 		harm.TargetMissed: "a service was about to miss its latency target",
 	}[victim.Symptom]}
 	var unhelpful []string
-	for key, other := range c.suspicions {
+	for key, other := range c.searches {
 		if key.victim == victim && other != s && other.finding == harm.NoHelp {
 			unhelpful = append(unhelpful, other.lever.Name)
 		}
@@ -45,4 +46,33 @@ func describeRelief(symptom harm.Symptom, before, after reading) string {
 		return describeExcess(symptom, before.excess)
 	}
 	return describeExcess(symptom, before.excess) + ", and then " + symptom.Format(after.excess)
+}
+
+// Unhelpful reports whether a lever has been tried without effect, and waits for its next try.
+func (c *Controller) Unhelpful(id LeverID) bool {
+	for key, s := range c.searches {
+		if key.lever == id && s.finding == harm.NoHelp {
+			return true
+		}
+	}
+	return false
+}
+
+// Findings says what the experiments have shown. That a switch did not help says nothing of batch work.
+func (c *Controller) Findings() harm.Findings {
+	findings := harm.Findings{}
+	for _, s := range c.searches {
+		if !s.lever.Switch {
+			findings[s.victim] = max(findings[s.victim], s.finding)
+		}
+	}
+	for _, s := range c.searches {
+		if s.kept > 0 && (!s.lever.Switch || findings[s.victim] == harm.Untried) {
+			findings[s.victim] = harm.Helped
+		}
+	}
+	if c.try != nil && findings[c.try.lead.victim] != harm.Helped {
+		findings[c.try.lead.victim] = harm.Trying
+	}
+	return findings
 }

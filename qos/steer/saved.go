@@ -16,17 +16,16 @@ type Saved struct {
 	Reason plan.Reason `json:"reason,omitzero"`
 }
 
-// Saved leaves out the effect of a try. It is nil if there is no limit.
+// Saved has each lever's lowest limit, without the effect of an experiment. It is nil if there is none.
 func (c *Controller) Saved() (all map[LeverID]Saved) {
-	for id := range c.limits {
-		l := c.proven(id)
-		if l == nil {
+	for key, s := range c.searches {
+		if lowest, found := all[key.lever]; s.kept == 0 || found && lowest.Amount <= s.settled {
 			continue
 		}
 		if all == nil {
 			all = map[LeverID]Saved{}
 		}
-		all[id] = Saved{l.amount, l.full, l.wasSevere, l.victim, l.reason}
+		all[key.lever] = Saved{s.settled, s.full, s.wasSevere, s.victim, s.reason}
 	}
 	return all
 }
@@ -34,16 +33,16 @@ func (c *Controller) Saved() (all map[LeverID]Saved) {
 // Resume begins a new hold for each of an earlier agent's limits.
 func (c *Controller) Resume(now time.Time, saved map[LeverID]Saved) {
 	c.now = now
-	for id, s := range saved {
-		hold := firstHold
-		if s.Severe {
+	for id, l := range saved {
+		s := c.searchFor(l.Victim, l.Reason.Pod, Lever{ID: id})
+		hold := usualHold
+		if l.Severe {
 			hold = longHold
 		}
-		c.limits[id] = &limit{
-			offeredAt: now, boundAt: now, victim: s.Victim, reason: s.Reason, explained: true, wasSevere: s.Severe,
-			amount: s.Amount, good: s.Amount, ceiling: s.Amount, full: max(s.Full, s.Amount),
-			hold: backoff{Until: now.Add(hold)},
+		s.limit = limit{
+			amount: l.Amount, safe: l.Amount, full: max(l.Full, l.Amount), reason: l.Reason,
+			liftAt: now.Add(hold), stepAt: now.Add(hold), wasSevere: l.Severe, proven: true,
 		}
-		c.suspicionOf(suspicionKey{s.Victim, id}, s.Reason.Pod)
+		s.keep(now)
 	}
 }

@@ -4,31 +4,53 @@
 package steer
 
 import (
+	"cmp"
 	"time"
 
 	"github.com/headroom-dev/headroom/internal/plan"
+	"github.com/headroom-dev/headroom/internal/workload"
 	"github.com/headroom-dev/headroom/metrics/harm"
 )
 
 // Controller belongs to the agent's loop.
 type Controller struct {
-	now        time.Time
-	limits     map[LeverID]*limit
-	suspicions map[suspicionKey]*suspicion
-	// At most one of try and raised is set.
-	try    *try
-	raised *limit
-	// drainedAt is when the harm of a raise that was taken back will have passed.
-	drainedAt time.Time
+	now      time.Time
+	searches map[searchKey]*search
+	// At most one of try and raise is set.
+	try   *try
+	raise *raise
+	// changedAt is when the last cut was made, or when the harm of a raise that was taken back will have passed.
+	changedAt time.Time
 	// failures rations the cuts that do not help, by the namespace that they were for.
 	failures Ration
 }
 
+type searchKey struct {
+	victim harm.Victim
+	lever  LeverID
+}
+
+// search finds what one victim needs of one lever. The lowest of a lever's limits is the one in force.
+type search struct {
+	victim harm.Victim
+	pod    workload.Owner
+	lever  Lever
+	evidence
+	limit
+}
+
 // New returns a controller with no limit.
 func New() *Controller {
-	return &Controller{
-		limits: map[LeverID]*limit{}, suspicions: map[suspicionKey]*suspicion{}, failures: NewRation(failedShare),
+	return &Controller{searches: map[searchKey]*search{}, failures: NewRation(failedShare)}
+}
+
+func (c *Controller) searchFor(victim harm.Victim, pod workload.Owner, lever Lever) *search {
+	key := searchKey{victim, lever.ID}
+	if c.searches[key] == nil {
+		fresh := evidence{needs: leastEvidence, seenAt: c.now}
+		c.searches[key] = &search{victim: victim, pod: pod, lever: lever, evidence: fresh}
 	}
+	return c.searches[key]
 }
 
 // Second is the input of a full tick.
@@ -44,28 +66,26 @@ type Second struct {
 // Step takes in one second.
 func (c *Controller) Step(second Second) {
 	c.now = second.Time
-	c.followLevers(second.Levers)
-	c.weigh(second.Signals, second.Levers)
-	if c.now.Before(c.drainedAt) {
-		return
+	for _, lever := range second.Levers {
+		c.weigh(second.Signals, lever)
 	}
 	if c.try != nil {
 		c.judgeTry()
-	} else {
-		c.judgeRaises()
+	} else if c.raise != nil {
+		c.judgeRaise()
 	}
-	if c.try == nil {
+	c.expire()
+	if c.try == nil && !c.now.Before(c.changedAt) {
 		c.startTry(second)
 	}
 	if !c.IsExperimenting() {
 		c.startRaise(second.Levers)
 	}
-	c.forget()
 }
 
 // IsExperimenting reports whether a cut or a raise has yet to be judged.
 func (c *Controller) IsExperimenting() bool {
-	return c.try != nil || c.raised != nil || c.now.Before(c.drainedAt)
+	return c.try != nil || c.raise != nil || c.now.Before(c.changedAt)
 }
 
 // Limit is what batch work may use of one lever. The zero value is no limit.
@@ -79,65 +99,68 @@ type Limit struct {
 
 // Limit returns the one in force on a lever.
 func (c *Controller) Limit(id LeverID) Limit {
-	l := c.limits[id]
-	if l == nil || l.amount == 0 {
+	s := c.lowest(id)
+	if s == nil {
 		return Limit{}
 	}
-	trying := c.try != nil && c.try.has(id)
-	return Limit{l.amount, l.reason, trying || l.victim.Symptom == harm.TargetMissed}
+	return Limit{s.amount, s.reason, c.try.has(s) || s.victim.Symptom == harm.TargetMissed}
 }
 
-// Unhelpful reports whether a lever has been tried without effect, and waits for its next try.
-func (c *Controller) Unhelpful(id LeverID) bool {
-	for key, s := range c.suspicions {
-		if key.lever == id && s.finding == harm.NoHelp {
-			return true
+// lowest is nil if the lever has no limit.
+func (c *Controller) lowest(id LeverID) (lowest *search) {
+	for key, s := range c.searches {
+		if key.lever != id || s.amount == 0 {
+			continue
+		}
+		if lowest == nil || s.amount < lowest.amount || s.amount == lowest.amount && s.isBefore(lowest) {
+			lowest = s
 		}
 	}
-	return false
+	return lowest
 }
 
-// Findings says what the experiments have shown. That a switch did not help says nothing of batch work.
-func (c *Controller) Findings() harm.Findings {
-	findings := harm.Findings{}
-	for key, s := range c.suspicions {
-		if !s.lever.Switch {
-			findings[key.victim] = max(findings[key.victim], s.finding)
-		}
-	}
-	for id := range c.limits {
-		if l := c.proven(id); l != nil && (!l.lever.Switch || findings[l.victim] == harm.Untried) {
-			findings[l.victim] = harm.Helped
-		}
-	}
-	if c.try != nil && findings[c.try.victim] != harm.Helped {
-		findings[c.try.victim] = harm.Trying
-	}
-	return findings
+// isBefore breaks ties, so that the same readings always give the same limits and reasons.
+func (s *search) isBefore(other *search) bool {
+	a, b := s.victim, other.victim
+	return cmp.Or(cmp.Compare(a.Pod, b.Pod), cmp.Compare(a.Symptom, b.Symptom), cmp.Compare(a.Disk, b.Disk)) < 0
 }
 
-// proven is a lever's limit as it was before the try that is under way, and nil if there is none.
-func (c *Controller) proven(id LeverID) *limit {
-	l := c.limits[id]
-	for i := 0; c.try != nil && i < len(c.try.cuts); i++ {
-		if cut := c.try.cuts[i]; cut.lever.ID == id {
-			l = cut.earlier
-		}
-	}
-	if l == nil || l.amount == 0 {
-		return nil
-	}
-	return l
-}
-
-// Release ends the try and the limits that are for some victims. It does not end a back-off.
+// Release ends the experiment and the limits that are for some victims. It does not end a back-off.
 func (c *Controller) Release(matches func(harm.Victim) bool) {
-	if c.try != nil && matches(c.try.victim) {
+	if c.try != nil && matches(c.try.lead.victim) {
 		c.undoTry()
 	}
-	for _, l := range c.limits {
-		if matches(l.victim) && l.amount > 0 {
-			c.raise(l, 0)
+	for _, s := range c.searches {
+		if matches(s.victim) {
+			c.drop(s)
+		}
+	}
+}
+
+func (c *Controller) drop(s *search) {
+	// A cause that has visibly ended was no false alarm.
+	if s.kept > 0 && !s.proven && (!s.isPresent(c.now) || !s.lever.binds(s.kept)) {
+		c.scaleNeeds(s, 0.5)
+	}
+	s.limit = limit{}
+	if c.raise.isOf(s) {
+		c.raise = nil
+	}
+}
+
+// expire drops the limits whose victim or lever has gone, and forgets the searches that have nothing left to tell.
+func (c *Controller) expire() {
+	for key, s := range c.searches {
+		if !s.isPresent(c.now) {
+			s.sum = 0
+			s.finding = harm.Untried
+		}
+		if s.kept > 0 && s.isSpent(c.now) && !c.try.has(s) && !c.raise.isOf(s) {
+			c.drop(s)
+		}
+		isInUse := s.sum > 0 || s.amount > 0 || c.raise.isOf(s)
+		if !isInUse && c.now.Sub(s.alarmedAt) > memory && c.now.Sub(s.retryAt) > memory {
+			delete(c.searches, key)
 		}
 	}
 }

@@ -63,3 +63,12 @@ func TestImpossibleTargetsCostBatchWorkLittle(t *testing.T) {
 		}
 	})
 }
+
+// Here four such targets are tried in turn, so that each seems to improve under the others' cuts.
+func TestAnImpossibleTargetKeepsNoLimitThatOnlyEasedIt(t *testing.T) {
+	for _, seed := range []uint64{8, 15} {
+		if o := Run(Impossible, seed, 30*time.Minute, someTraces()); o.Loss >= 10 {
+			t.Errorf("seed %d: %+v", seed, o)
+		}
+	}
+}
