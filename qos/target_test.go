@@ -1,6 +1,7 @@
 package qos
 
 import (
+	"math"
 	"math/rand/v2"
 	"strings"
 	"testing"
@@ -338,5 +339,23 @@ func TestALiftHarmsForOneSecondThoughItsReadingIsLate(t *testing.T) {
 	}
 	if lifts < 8 {
 		t.Errorf("the limit was lifted only %d times", lifts)
+	}
+}
+
+// The shares and their noise are about those of Redis on the lab, with a target midway between alone and no limit.
+func TestATargetNearTheNoiseIsMostlyMetWithBatchWorkAboveItsFloor(t *testing.T) {
+	for _, alone := range []float64{0.005, 0.0065} {
+		s := newShop(t)
+		s.rate = 4000
+		var noise float64
+		second := s.each
+		s.each = func() {
+			noise = math.Exp(0.45*s.random.NormFloat64() - 0.1)
+			second()
+		}
+		s.slowShare = func() float64 { return noise * (alone + 0.007*float64(s.writer.CPU.Value)/3000) }
+		if met, batch := s.measure(120); met < 90 || batch < 400 {
+			t.Errorf("with %g slow alone, the target was met in %v of the windows, with %v", alone, met, batch)
+		}
 	}
 }

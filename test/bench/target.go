@@ -87,16 +87,14 @@ func (b *bench) target(ctx context.Context, rate int) (results []result, err err
 	}
 	defer s.sampler.Close()
 	err = b.withIdleControlPlane(func() error {
-		alone, _, err := s.windows(ctx, "alone", 3)
 		for _, l := range p.loads() {
+			found, err := s.steer(ctx, l)
+			results = append(results, found...)
 			if err != nil {
 				return err
 			}
-			var found []result
-			found, err = s.steer(ctx, l, alone)
-			results = append(results, found...)
 		}
-		return err
+		return nil
 	})
 	if untimed, ok := errors.AsType[untimedError](err); ok {
 		progress("%s: %v", s.name, untimed)
@@ -106,14 +104,16 @@ func (b *bench) target(ctx context.Context, rate int) (results []result, err err
 	return results, cmp.Or(err, p.stop(ctx), b.stopAgent(ctx))
 }
 
-func (s steered) steer(ctx context.Context, l load, alone windowP99s) ([]result, error) {
+func (s steered) steer(ctx context.Context, l load) ([]result, error) {
 	s.batch = l.pod
 	resumeErr := l.resume(ctx)
-	time.Sleep(span)
-	byDefault, defaultCPU, err := s.windows(ctx, "default", 3)
-	if err := cmp.Or(resumeErr, err); err != nil {
+	_, defaultCPU, defaultErr := s.windows(ctx, "default", 1)
+	pause := func() error { return l.pause(ctx) }
+	before, err := s.windowsInTurns(3, pause, func() error { return l.resume(ctx) })
+	if err := cmp.Or(resumeErr, defaultErr, err, l.resume(ctx)); err != nil {
 		return nil, err
 	}
+	alone, byDefault := before[0], before[1]
 	target := midway(alone, byDefault)
 	progress("target: %v", target)
 	annotation := fmt.Sprintf("{port: 6379, target: %v}", target)
@@ -128,77 +128,22 @@ func (s steered) steer(ctx context.Context, l load, alone windowP99s) ([]result,
 	back, backErr := s.timeUntilBack(ctx, defaultCPU)
 	const remove = `{"metadata":{"annotations":{"` + api.LatencyTargetKey + `":null}}}`
 	removeErr := s.cluster.Patch(ctx, cluster.PodPath(s.service.Pod), remove)
+	if err := cmp.Or(backErr, removeErr, s.client.Thin(ctx, 1), pause()); err != nil {
+		return nil, err
+	}
+	after, _, err := s.windows(ctx, "alone", 3)
+	if err != nil {
+		return nil, err
+	}
 	// Separate CPUs leave batch work all but one.
 	least := 1000 * api.Millicores(s.node.CPUs-1) / 2
 	figure := fmt.Sprintf("beside %v: windows under %v (alone %v)", l, target, medianOf(alone).Round(time.Microsecond))
 	return []result{
 		{s.name, figure, byDefault.count(target), all.count(target), ">= 95%", all.mostlyMeet(target)},
+		{s.name, "with no batch work, before and after", alone.count(target), after.count(target), "", true},
 		{s.name, "batch CPU", defaultCPU.String(), cpu.String(), ">= " + least.String(), cpu >= least},
 		{s.name, "batch CPU back after", "", back.String(), "<= 1m", back <= time.Minute},
-	}, cmp.Or(backErr, removeErr, s.client.Thin(ctx, 1), l.pause(ctx))
-}
-
-// served returns the requests since its last call.
-func (s steered) served() metrics.Latency {
-	snapshot := s.sampler.Sample(time.Now(), []*workload.Pod{s.watched}, workload.Amount{}, true)
-	return snapshot.Latencies[s.watched.Owner.UID]
-}
-
-// servedInWindow reads once a second, as the agent does, since a busy server is timed only at every other reading.
-func (s steered) servedInWindow() (requests metrics.Histogram, err error) {
-	problem := s.served().Problem
-	for range int(span.Seconds()) {
-		time.Sleep(time.Second)
-		second := s.served()
-		requests = requests.Plus(second.Histogram)
-		problem = cmp.Or(second.Problem, problem)
-	}
-	switch {
-	case requests.Count() >= 0.45*float64(s.rate)*span.Seconds():
-		return requests, nil
-	case problem != "":
-		return nil, untimedError(problem)
-	}
-	return nil, fmt.Errorf("only %.0f requests were timed", requests.Count())
-}
-
-// untimedError is the programs' own reason for giving no figure. That is a missed target, and no fault of the run.
-type untimedError string
-
-func (e untimedError) Error() string { return string(e) }
-
-func (s steered) window() (w window, err error) {
-	before, beforeErr := s.readMeters(s.pair)
-	requests, requestsErr := s.servedInWindow()
-	after, err := s.readMeters(s.pair)
-	if err := cmp.Or(beforeErr, requestsErr, err); err != nil {
-		return w, err
-	}
-	w.batch, w.busy, w.stolen = after.since(before)
-	w.p99 = requests.Percentile(99)
-	return w, nil
-}
-
-// windows measures consecutive ones, and returns their p99s with batch work's mean CPU.
-func (s steered) windows(
-	ctx context.Context, name string, count int,
-) (all windowP99s, batch api.Millicores, err error) {
-	// The first reading starts the timing, and the second finds the port.
-	for range 2 {
-		s.served()
-		time.Sleep(100 * time.Millisecond)
-	}
-	for i := range count {
-		w, err := retake(s.window)
-		report, reportErr := s.node.Report(ctx)
-		if err := cmp.Or(err, reportErr); err != nil {
-			return nil, 0, err
-		}
-		progress("%s %s %d/%d  %v (%v) %s", s.name, name, i+1, count, w, w.p99, steeringIn(report.Status))
-		all = append(all, w.p99)
-		batch += w.batch / api.Millicores(count)
-	}
-	return all, batch, nil
+	}, nil
 }
 
 func steeringIn(status api.NodeMetricStatus) (text string) {

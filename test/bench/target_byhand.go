@@ -4,13 +4,11 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"math/rand/v2"
 	"os"
 	"time"
 
 	"github.com/headroom-dev/headroom/api"
 	"github.com/headroom-dev/headroom/internal/threads"
-	"github.com/headroom-dev/headroom/metrics"
 )
 
 // byHand is one of the limits that steering chooses between.
@@ -35,7 +33,6 @@ func limitsByHand() []byHand {
 }
 
 // targetByHand shows how often any fixed limit meets the target of the case with the same rate. There is no agent.
-// The limits take random turns of a second, so the machine's drift is the same for all.
 func (b *bench) targetByHand(ctx context.Context, rate int) (results []result, err error) {
 	s := steered{bench: b, name: fmt.Sprint("by-hand-", rate), rate: rate}
 	s.pair, err = b.start(ctx, redisBesideCompilers(rate))
@@ -46,21 +43,15 @@ func (b *bench) targetByHand(ctx context.Context, rate int) (results []result, e
 		return nil, err
 	}
 	defer s.sampler.Close()
-	// The first reading starts the timing, and the next finds the port.
-	s.served()
 	limits := limitsByHand()
-	all := make([]windowP99s, len(limits))
-	err = b.withIdleControlPlane(func() error {
-		for range steeredWindows * b.rounds {
-			requests, err := s.windowInTurns(ctx, limits)
-			if err != nil {
-				return err
-			}
-			for i := range limits {
-				all[i] = append(all[i], requests[i].Percentile(99))
-			}
-		}
-		return nil
+	var turns []func() error
+	for _, limit := range limits {
+		turns = append(turns, func() error { return s.setByHand(ctx, limit) })
+	}
+	var all []windowP99s
+	err = b.withIdleControlPlane(func() (err error) {
+		all, err = s.windowsInTurns(steeredWindows*b.rounds, turns...)
+		return err
 	})
 	if err := cmp.Or(err, s.stop(ctx)); err != nil {
 		return nil, err
@@ -72,24 +63,6 @@ func (b *bench) targetByHand(ctx context.Context, rate int) (results []result, e
 		results = append(results, result{name: s.name, figure: figure, measured: measured})
 	}
 	return results, nil
-}
-
-// windowInTurns returns a window's worth of requests under each limit.
-func (s steered) windowInTurns(ctx context.Context, limits []byHand) ([]metrics.Histogram, error) {
-	const settle = 150 * time.Millisecond
-	requests := make([]metrics.Histogram, len(limits))
-	for range int(span.Seconds()) {
-		for _, i := range rand.Perm(len(limits)) {
-			if err := s.setByHand(ctx, limits[i]); err != nil {
-				return nil, err
-			}
-			time.Sleep(settle)
-			s.served()
-			time.Sleep(time.Second)
-			requests[i] = requests[i].Plus(s.served().Histogram)
-		}
-	}
-	return requests, nil
 }
 
 func (s steered) setByHand(ctx context.Context, limit byHand) error {
