@@ -359,3 +359,21 @@ func TestATargetNearTheNoiseIsMostlyMetWithBatchWorkAboveItsFloor(t *testing.T) 
 		}
 	}
 }
+
+func TestTwoStallsDoNotHoldTheCPUForTenMinutes(t *testing.T) {
+	s := newShop(t)
+	for s.quota(s.writer.Cgroup) == 0 {
+		s.runWithSlow(0.2, 1)
+	}
+	for s.quota(s.writer.Cgroup) > 0 {
+		s.runWithSlow(0.001, 1)
+	}
+	s.runWithSlow(0.2, 1)
+	if s.quota(s.writer.Cgroup) == 0 {
+		t.Fatal("the second stall did not bring the limit back")
+	}
+	s.runWithSlow(0.001, 1)
+	if seconds := s.secondsUntilFree(); seconds > 100 {
+		t.Errorf("batch work was limited for %d s more", seconds)
+	}
+}

@@ -132,7 +132,8 @@ func (c *Controller) takeBack(why plan.Reason) {
 func (c *Controller) prove(s *search) {
 	hold := usualHold
 	switch {
-	case s.wasSevere && s.isSevere():
+	case s.wasSevere && s.isSevere() && (s.proven || s.lever.isQueue()):
+		// Two stalls of the pod's own look the same, so it takes a third time, unless that would overflow a queue.
 		hold = longHold
 	case s.bad.excess > unlike*max(s.actedOn, s.tolerance()):
 		hold = window
