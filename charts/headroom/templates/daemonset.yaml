@@ -73,6 +73,8 @@ spec:
               containerPort: {{ $agent.port }}
           livenessProbe:
             httpGet: {path: /healthz, port: metrics}
+            # The kubelet counts failures across restarts, so it could kill a starting agent for its predecessors'.
+            initialDelaySeconds: 15
             periodSeconds: 10
             timeoutSeconds: 5
             failureThreshold: 3
