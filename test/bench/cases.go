@@ -12,7 +12,7 @@ servers, or a part of it, as in {redis,nginx,postgres,go,jvm}{,-compile,-xz,-mem
 redis-caller, redis-guaranteed, redis-shipper, burstable; bare- before any of those pairs; guard; kernels;
 requests, causes, programs;
 ceiling, delays, burst, spinner, newnode, lending, choosing, nri;
-target-{4000,10000,20000,link}, by-hand-{4000,10000,20000}, steering, trial, savings, lost-work, commands;
+target-{4000,10000,20000,link}, by-hand-{4000,10000}, steering, trial, savings, lost-work, commands;
 network, or network-{out,in}{,-50,-halved}, network-alone, network-long;
 disk, or disk-{direct,buffered,buffered-apart,read,postgres,alone}, which need the guest;
 traces, shapes, throughput, jobs; footprint, footprint-100, synthetic, apiload, churn;
@@ -36,7 +36,6 @@ func (b *bench) defaults() []benchmark {
 	}
 	for _, rate := range targetRates() {
 		all = append(all, bind(fmt.Sprint("target-", rate), b.target, rate))
-		all = append(all, bind(fmt.Sprint("by-hand-", rate), b.targetByHand, rate))
 	}
 	return slices.Concat(all, b.networkCases(), []benchmark{
 		{"requests", b.requests}, {"causes", b.causes}, {"programs", b.programs},
@@ -57,6 +56,10 @@ func (b *bench) others() (all []benchmark) {
 	}
 	for _, c := range append(serverPairs(), otherPairs()...) {
 		all = append(all, bind("bare-"+c.name, b.bare, c))
+	}
+	// At the highest rate, Redis's requests cannot be timed.
+	for _, rate := range targetRates()[:2] {
+		all = append(all, bind(fmt.Sprint("by-hand-", rate), b.targetByHand, rate))
 	}
 	long := longLinkCase()
 	return append(all, bind(long.name, b.network, long), benchmark{"waiting", b.waiting})
