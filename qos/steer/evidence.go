@@ -92,10 +92,11 @@ func (c *Controller) weigh(signals []harm.Signal, lever Lever) {
 		}
 	}
 	for key, s := range c.searches {
-		if key.lever == lever.ID {
-			s.lever = lever
+		if key.lever != lever.ID {
+			continue
 		}
-		if key.lever == lever.ID && binds {
+		s.lever = lever
+		if binds {
 			s.boundAt = c.now
 		}
 	}

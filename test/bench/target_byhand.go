@@ -70,7 +70,7 @@ func (s steered) setByHand(ctx context.Context, limit byHand) error {
 	if limit.quota > 0 {
 		quota = fmt.Sprint(limit.quota.Over(100 * time.Millisecond).Microseconds())
 	}
-	file := s.node.File(s.batch.Cgroup, s.node.Either("cpu.cfs_quota_us", "cpu.max"))
+	file := s.node.QuotaFile(s.batch.Cgroup)
 	run := s.resume
 	if limit.paused {
 		run = s.pause
