@@ -12,7 +12,7 @@ servers, or a part of it, as in {redis,nginx,postgres,go,jvm}{,-compile,-xz,-mem
 redis-caller, redis-guaranteed, redis-shipper, burstable; bare- before any of those pairs; guard; kernels;
 requests, causes, programs;
 ceiling, delays, burst, spinner, newnode, lending, choosing, nri;
-target-{4000,10000,20000,link}, by-hand-{4000,10000}, steering, trial, savings, lost-work, commands;
+target-{4000,10000,20000,link}, by-hand-{4000,10000,20000}, steering, trial, savings, lost-work, commands;
 network, or network-{out,in}{,-50,-halved}, network-alone, network-long;
 disk, or disk-{direct,buffered,buffered-apart,read,postgres,alone}, which need the guest;
 traces, shapes, throughput, jobs; footprint, footprint-100, synthetic, apiload, churn;
@@ -57,8 +57,7 @@ func (b *bench) others() (all []benchmark) {
 	for _, c := range append(serverPairs(), otherPairs()...) {
 		all = append(all, bind("bare-"+c.name, b.bare, c))
 	}
-	// At the highest rate, Redis's requests cannot be timed.
-	for _, rate := range targetRates()[:2] {
+	for _, rate := range targetRates() {
 		all = append(all, bind(fmt.Sprint("by-hand-", rate), b.targetByHand, rate))
 	}
 	long := longLinkCase()

@@ -68,8 +68,8 @@ func (b *bench) clientArgs(p placement) []string {
 	}
 	args := []string{"-client=" + p.server, fmt.Sprint("-rate=", rate), fmt.Sprint("-jobs=", 2*b.scale)}
 	if p.redisRate > 0 {
-		// As in a client's pool, one seldom carries two requests at once, which could not be timed.
-		args = append(args, "-connections=32")
+		// Pipelined requests cannot be timed.
+		args = append(args, "-pool=32")
 	}
 	return args
 }

@@ -2,6 +2,7 @@ package main
 
 import (
 	"bytes"
+	"cmp"
 	"errors"
 	"fmt"
 	"log"
@@ -20,10 +21,11 @@ import (
 const usualConnections = 8
 
 // client puts open-loop load on a server whose replies all have one size. It sends each request at
-// its planned time, on the connections in turn, whether or not the earlier ones have been answered.
+// its planned time, on the connections in turn. Unless it is pooled, it does not wait for earlier replies.
 type client struct {
 	requests  [][]byte
 	replySize int
+	pooled    bool
 	// arrivals are offsets into the cycle, in nanoseconds.
 	arrivals []int64
 	start    int64
@@ -39,8 +41,10 @@ type client struct {
 
 // load says where requests go, and how many in a second.
 type load struct {
-	host              string
-	rate, connections int
+	host string
+	rate int
+	// pool is a number of connections that each carry one request at a time. Zero is the usual ones, which pipeline.
+	pool int
 	// fifo puts the client above every pod, where it stands for one on another machine.
 	fifo bool
 }
@@ -56,13 +60,14 @@ func (l load) takePriority() error {
 // startClient learns the size of a reply from the first, which must end with replyEnd.
 func startClient(l load, port string, requests [][]byte, replyEnd string) (*requestLog, error) {
 	address := net.JoinHostPort(l.host, port)
-	c := &client{requests: requests, log: newRequestLog(l.rate), buffer: make([]byte, 64<<10)}
+	c := &client{requests: requests, pooled: l.pool > 0, log: newRequestLog(l.rate), buffer: make([]byte, 64<<10)}
 	c.arrivals = poissonArrivals(rand.New(rand.NewPCG(1, 0)), l.rate, false)
 	// Filling the ring keeps its page faults out of the latencies.
 	c.sentAt = slices.Repeat([]int64{-1}, len(c.log.entries))
-	c.replies = make([]int, l.connections)
-	c.partial = make([]int, l.connections)
-	for range l.connections {
+	connections := cmp.Or(l.pool, usualConnections)
+	c.replies = make([]int, connections)
+	c.partial = make([]int, connections)
+	for range connections {
 		conn, err := dialWhenUp(address)
 		if err != nil {
 			return nil, err
@@ -154,6 +159,10 @@ func (c *client) run() {
 	for arrival, sent, ok := 0, 0, true; ok; {
 		planned := c.planned(arrival)
 		wait := planned - clock(unix.CLOCK_MONOTONIC)
+		if c.pooled && c.replies[sent%len(c.polls)] < sent/len(c.polls) {
+			// The reply ends this wait, which counts as the request's latency.
+			wait = int64(time.Second)
+		}
 		if wait <= 0 {
 			c.sentAt[sent%len(c.sentAt)] = planned
 			ok = c.send(sent)

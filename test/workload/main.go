@@ -31,7 +31,7 @@ func main() {
 		server  = flag.String("server", "", "run redis, nginx, postgres, go or jvm")
 		client  = flag.String("client", "", "at the -rate, put load on such a server")
 		host    = flag.String("host", "127.0.0.1", "the `address` of the -client's server")
-		pool    = flag.Int("connections", usualConnections, "how many the -client of redis or of HTTP uses")
+		pool    = flag.Int("pool", 0, "give the -client of redis or of HTTP so many connections, and no pipelining")
 		urgent  = flag.Bool("fifo", false, "run the -client under SCHED_FIFO, so that it never waits for a CPU")
 		asks    = flag.String("ask", "", "at the -rate, send small requests to the workload at this `address`")
 		syncs   = flag.String("sync", "", "at the -rate, write 4 KiB to a file in this `folder`, and sync it")
@@ -113,7 +113,7 @@ func main() {
 		switch {
 		case err != nil:
 		case *client != "":
-			l := load{host: *host, rate: *rate, connections: *pool, fifo: *urgent}
+			l := load{host: *host, rate: *rate, pool: *pool, fifo: *urgent}
 			source, err = startLoad(*client, l, *jobs, *logs)
 		case *syncs != "":
 			source, err = startSyncing(*syncs, *rate)

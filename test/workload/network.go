@@ -58,7 +58,7 @@ func pump(move func([]byte) (int, error), moved *atomic.Int64) error {
 // startAsking puts open-loop load on another workload's echo port.
 func startAsking(host string, rate int) (requestSource, error) {
 	request := strings.Repeat("r", 100) + "\n"
-	asked := load{host: host, rate: rate, connections: usualConnections}
+	asked := load{host: host, rate: rate}
 	return startClient(asked, echoPort, [][]byte{[]byte(request)}, request)
 }
 
