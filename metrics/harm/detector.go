@@ -11,8 +11,8 @@ import (
 )
 
 const (
-	// A bad second is confirmed by another within confirmWithin.
-	confirmWithin = 4500 * time.Millisecond
+	// ConfirmWithin is how soon a bad second must have another. One alone is common, even on an idle node.
+	ConfirmWithin = 4500 * time.Millisecond
 	// newPodGrace leaves out the waiting that comes with any start.
 	newPodGrace = 5 * time.Second
 	// calmSeconds is about how far back a neighbour's use before any harm is averaged.
@@ -181,7 +181,7 @@ func (e *examination) report(signal Signal) {
 	}
 	if signal.Bad() {
 		key := series{signal.Symptom, signal.Resource.Disk, signal.Cause}
-		signal.Confirmed = e.Time.Sub(e.state.badAt[key]) <= confirmWithin
+		signal.Confirmed = e.Time.Sub(e.state.badAt[key]) <= ConfirmWithin
 		e.state.badAt[key] = e.Time
 		e.lacked[signal.Resource] = true
 	}

@@ -9,8 +9,8 @@ import (
 const (
 	// Window is the time over which a target is met or missed.
 	Window = 10 * time.Second
-	// leastForP99 is the fewest requests of which one is over the 99th percentile.
-	leastForP99 = 100
+	// LeastForP99 is the fewest requests of which one is over the 99th percentile.
+	LeastForP99 = 100
 )
 
 func (e *examination) examineRequests() {
@@ -31,7 +31,7 @@ func (e *examination) examineRequests() {
 		m.tolerance = tolerance{least: 2 * allowed}
 	case latency.Stalled:
 		m.level = milliseconds(time.Second)
-	case latency.Histogram.Count() >= leastForP99:
+	case latency.Histogram.Count() >= LeastForP99:
 		m.level = milliseconds(latency.Histogram.Percentile(99))
 	default:
 		return

@@ -10,12 +10,8 @@ import (
 	"github.com/headroom-dev/headroom/metrics/harm"
 )
 
-const (
-	// calmToEnd is how long after its last bad seconds an incident ends.
-	calmToEnd = 5 * time.Minute
-	// A bad second that nothing has confirmed within unconfirmedFor is forgotten.
-	unconfirmedFor = 5 * time.Second
-)
+// calmToEnd is how long after its last bad seconds an incident ends, so that harm that comes and goes is one incident.
+const calmToEnd = 5 * time.Minute
 
 // episode is a pod's bad seconds of one symptom and one cause.
 type episode struct {
@@ -76,7 +72,7 @@ func (p *podState) episode(signal *harm.Signal) *episode {
 
 func (p *podState) forgetEpisodes(now time.Time) {
 	p.episodes = slices.DeleteFunc(p.episodes, func(e *episode) bool {
-		return !e.isIncident(now) && now.Sub(e.badAt) >= unconfirmedFor
+		return !e.isIncident(now) && now.Sub(e.badAt) > harm.ConfirmWithin
 	})
 }
 

@@ -9,8 +9,10 @@ import (
 )
 
 const (
-	// A user that takes greedyUse of its share may want any amount. Another wants its use and some room to grow.
-	greedyUse, roomToGrow = 0.9, 1.25
+	// A user that takes greedyUse of its share may want any amount.
+	greedyUse = 0.9
+	// RoomToGrow multiplies the use of any other, which would otherwise run into its share at once.
+	RoomToGrow = 1.25
 	// idleShare of the budget is promised twice, as a start for those that use nothing now.
 	idleShare = 0.25
 	// A share is not changed by less than smallestChange, since each change is a write and a record.
@@ -66,5 +68,5 @@ func (last Rates) demand(use Use, least plan.Rate) plan.Rate {
 	if use.Rate >= greedyUse*max(last[use.User], least) {
 		return plan.Rate(math.Inf(1))
 	}
-	return roomToGrow * use.Rate
+	return RoomToGrow * use.Rate
 }

@@ -27,7 +27,7 @@ func newConsumer(
 ) consumer {
 	c := consumer{weight: max(weight, leastWeight), demand: api.Millicores(math.Inf(1)), limit: limit}
 	if used.OK && throttled.Value == 0 {
-		c.demand = used.Value*1.25 + workload.MinQuota
+		c.demand = used.Value*share.RoomToGrow + workload.MinQuota
 	}
 	if limit > 0 {
 		c.demand = min(c.demand, limit)

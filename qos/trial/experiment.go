@@ -77,13 +77,12 @@ func start(in *policy.Input, pod *metrics.PodSample, trial plan.Trial) (*experim
 
 // percentileToMeasure is the target's. Without one it is 99, if the pod has enough requests for that in each turn.
 func percentileToMeasure(latency metrics.Latency, turn time.Duration) api.Percent {
-	const leastInTurn = 100
 	switch {
 	case latency.Problem != "":
 		return 0
 	case latency.Target != nil:
 		return latency.Target.Percentile
-	case max(latency.Histogram.Count(), latency.Last.Count())*(turn-time.Second).Seconds() >= leastInTurn:
+	case max(latency.Histogram.Count(), latency.Last.Count())*(turn-time.Second).Seconds() >= harm.LeastForP99:
 		return 99
 	}
 	return 0
