@@ -89,9 +89,10 @@ func (s steered) windowsInTurns(count int, conditions ...func() error) ([]window
 					return nil, err
 				}
 				time.Sleep(settle)
-				s.served()
-				time.Sleep(time.Second)
-				second := s.served()
+				second, err := s.servedInTurn()
+				if err != nil {
+					return nil, err
+				}
 				requests[i] = requests[i].Plus(second.Histogram)
 				problem = cmp.Or(second.Problem, problem)
 			}
@@ -104,4 +105,18 @@ func (s steered) windowsInTurns(count int, conditions ...func() error) ([]window
 		}
 	}
 	return all, nil
+}
+
+// servedInTurn takes a second again if the hypervisor withheld CPU.
+func (s steered) servedInTurn() (requests metrics.Latency, err error) {
+	_, err = retake(func() (w window, err error) {
+		before, beforeErr := s.readMeters(s.pair)
+		s.served()
+		time.Sleep(time.Second)
+		requests = s.served()
+		after, err := s.readMeters(s.pair)
+		w.batch, w.busy, w.stolen = after.since(before)
+		return w, cmp.Or(beforeErr, err)
+	})
+	return requests, err
 }
