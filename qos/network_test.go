@@ -134,6 +134,62 @@ func TestDelaysFromElsewhereCostBatchWorkLittle(t *testing.T) {
 	l.expectNone(pod.Cgroup, plan.Outbound.Knob())
 }
 
+func TestAChangeSoonAfterAnotherIsMetAsQuickly(t *testing.T) {
+	for seconds := 12; seconds < 34; seconds++ {
+		l := newLink(t)
+		l.sender("flood", 1000*mbit)
+		l.run(seconds)
+		l.capacity = 100 * mbit
+		l.expectOver(15, 4, 0.6)
+	}
+}
+
+// stall delays the service's packets for a reason that is not on the node.
+func (l *link) stall(seconds int) {
+	l.roundTrip += 80 * time.Millisecond
+	l.run(seconds)
+	l.roundTrip -= 80 * time.Millisecond
+}
+
+func TestAShortStallBesideSteadyBatchWorkCausesNoCut(t *testing.T) {
+	l := newLink(t)
+	l.sender("steady", 100*mbit)
+	l.run(60)
+	l.stall(5)
+	l.expectOver(60, 0, 0.499)
+}
+
+func TestTwoStallsDoNotHoldTheLinkForTenMinutes(t *testing.T) {
+	l := newLink(t)
+	pod := l.sender("steady", 100*mbit)
+	l.run(60)
+	for l.limit(pod) > 100*mbit {
+		l.stall(1)
+	}
+	for l.limit(pod) < 100*mbit {
+		l.run(1)
+	}
+	l.stall(1)
+	if l.limit(pod) > 100*mbit {
+		t.Fatal("the second stall did not bring the limit back")
+	}
+	l.run(60)
+	l.expectNone(pod.Cgroup, plan.Outbound.Knob())
+}
+
+func TestAFloodsLimitDoesNotStayForTheUnevenJobAfterIt(t *testing.T) {
+	l := newLink(t)
+	pod := l.sender("job", 1000*mbit)
+	l.run(120)
+	for range 30 {
+		l.wants[pod] = 60 * mbit
+		l.run(2)
+		l.wants[pod] = 190 * mbit
+		l.run(1)
+	}
+	l.expectNone(pod.Cgroup, plan.Outbound.Knob())
+}
+
 func TestTheLinkIsSharedByDemand(t *testing.T) {
 	l := newLink(t)
 	small := l.sender("small", 20*mbit)

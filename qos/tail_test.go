@@ -327,3 +327,20 @@ func TestAStepThatOnlySeemedToHelpIsUndone(t *testing.T) {
 	n.run(20 * time.Second)
 	n.expectSteps("once the lateness is back", separateCPUs)
 }
+
+func TestAFreeStepThatOnceSeemedNoHelpTakesThePlaceOfSeparateCPUs(t *testing.T) {
+	n := newTailNode(t, 2)
+	n.curedBy(separateCPUs, 6)
+	n.run(25 * time.Second)
+	n.expectSteps("at first", separateCPUs)
+	n.late = func() api.Percent {
+		if steps := n.inForce(); slices.Contains(steps, idlePods) || slices.Contains(steps, separateCPUs) {
+			return 0.2
+		}
+		return 6
+	}
+	n.run(2 * time.Minute)
+	n.expectSteps("after two lifts", idlePods)
+	n.expectTailReason("cpu.idle on batch pods has taken the place of a limit on the CPU")
+	n.expectBatch(1400, 1400, "under a free step")
+}

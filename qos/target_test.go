@@ -180,7 +180,8 @@ func TestATargetIsMetAgainSoonAfterALongStall(t *testing.T) {
 	s.run(15)
 	s.slowShare = usual
 	s.run(25)
-	if met, _ := s.measure(4); met < 100 {
+	// One window has the limit's lift.
+	if met, _ := s.measure(8); met < 87.5 {
 		t.Errorf("the target was met in %v of the windows", met)
 	}
 }
@@ -375,5 +376,22 @@ func TestTwoStallsDoNotHoldTheCPUForTenMinutes(t *testing.T) {
 	s.runWithSlow(0.001, 1)
 	if seconds := s.secondsUntilFree(); seconds > 100 {
 		t.Errorf("batch work was limited for %d s more", seconds)
+	}
+}
+
+func TestAFreeStepThatHelpsATargetStaysThoughItIsNotEnough(t *testing.T) {
+	s := newShop(t)
+	s.rate = 10_000
+	s.Kernel.CgroupFiles.Insert("cpu.idle")
+	isIdle := func() bool { return len(s.claims(s.writer.Cgroup, plan.KnobIdle)) > 0 }
+	second := s.each
+	s.each = func() {
+		share := map[bool]float64{false: 0.1, true: 0.02}[isIdle()]
+		s.slowShare = func() float64 { return share }
+		second()
+	}
+	s.run(120)
+	if !isIdle() {
+		t.Error("cpu.idle is off")
 	}
 }

@@ -29,9 +29,11 @@ type evidence struct {
 	// recent has the latest readings, and trend follows them all.
 	recent readings
 	trend  reading
-	// Harm is confirmed when sum reaches needs. bad is the mean of the readings since sum was last zero.
+	// Harm is confirmed when sum reaches needs. bad is the mean of the readings since sum was last zero, of which
+	// badSeconds were over the tolerance.
 	sum, needs float64
 	bad        reading
+	badSeconds float64
 	// beforeRaise is the excess just before the lever's limit was last raised.
 	beforeRaise harm.Level
 
@@ -79,7 +81,8 @@ func (c *Controller) scaleNeeds(of *search, factor float64) {
 
 // weigh adds each signal to the evidence against a lever. Most pods have no search, and cost no memory.
 func (c *Controller) weigh(signals []harm.Signal, lever Lever) {
-	binds := lever.binds(c.Limit(lever.ID).Amount)
+	inForce := c.Limit(lever.ID).Amount
+	binds := lever.binds(inForce)
 	for i := range signals {
 		signal := &signals[i]
 		if signal.Weight == 0 || signal.Excess == 0 && len(c.searches) == 0 {
@@ -88,7 +91,13 @@ func (c *Controller) weigh(signals []harm.Signal, lever Lever) {
 		tolerance := lever.Tolerance(signal)
 		suspect := tolerance > 0 && (lever.Suspect || binds)
 		if c.searches[searchKey{signal.Victim(), lever.ID}] != nil || suspect && signal.Excess > tolerance {
-			c.searchFor(signal.Victim(), signal.Pod.Owner, lever).add(c.now, signal, tolerance, suspect)
+			s := c.searchFor(signal.Victim(), signal.Pod.Owner, lever)
+			isBack := !s.isPresent(c.now)
+			s.add(s.follow(c.now, signal, tolerance), suspect)
+			if isBack {
+				// Harm that is there as soon as the pod is back on the resource is no passing stall.
+				s.badSeconds = longestStall.Seconds()
+			}
 		}
 	}
 	for key, s := range c.searches {
@@ -96,13 +105,13 @@ func (c *Controller) weigh(signals []harm.Signal, lever Lever) {
 			continue
 		}
 		s.lever = lever
-		if binds {
+		if binds && c.isAsBusy(s, inForce) {
 			s.boundAt = c.now
 		}
 	}
 }
 
-func (e *evidence) add(now time.Time, signal *harm.Signal, tolerance harm.Level, suspect bool) {
+func (e *evidence) follow(now time.Time, signal *harm.Signal, tolerance harm.Level) reading {
 	r := reading{from: signal.From, excess: signal.Excess, work: signal.Work, weight: signal.Weight}
 	e.seenAt = now
 	e.allowed = signal.Allowed
@@ -114,9 +123,13 @@ func (e *evidence) add(now time.Time, signal *harm.Signal, tolerance harm.Level,
 		e.remains = 0
 		e.finding = harm.Untried
 	}
+	return r
+}
 
+func (e *evidence) add(r reading, suspect bool) {
 	if e.sum == 0 {
 		e.bad = reading{}
+		e.badSeconds = 0
 	}
 	added := -r.weight
 	if suspect {
@@ -124,9 +137,12 @@ func (e *evidence) add(now time.Time, signal *harm.Signal, tolerance harm.Level,
 		added = min(r.weight*added, mostPerSecond*max(1, r.weight))
 		e.bad = e.bad.followed(r)
 	}
+	if added > 0 {
+		e.badSeconds += max(1, r.weight)
+	}
 	e.sum = min(max(0, e.sum+added), e.needs)
 	if e.sum >= leastEvidence {
-		e.alarmedAt = now
+		e.alarmedAt = e.seenAt
 	}
 }
 

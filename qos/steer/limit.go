@@ -30,10 +30,16 @@ type limit struct {
 	// actedOn is the excess without the limit, when that was last seen, and wasSevere describes it.
 	actedOn   harm.Level
 	wasSevere bool
-	// proven is set once the harm has come back without it. Until then, the relief may have been chance.
-	proven bool
-	reason plan.Reason
+	// provenTimes counts how often the harm has come back without it. Until then, the relief may have been chance.
+	provenTimes int
+	// followedFlood is set if the harm began with a new flood, which tells as much as one more lift.
+	followedFlood bool
+	// floodUse is batch work's mean use when a long hold began. The limit no longer counts as binding well under that.
+	floodUse Amount
+	reason   plan.Reason
 }
+
+func (l *limit) isProven() bool { return l.provenTimes > 0 }
 
 // measure takes the policy's estimates. They are right only while the resource is full.
 func (s *search) measure() {
@@ -67,7 +73,7 @@ func (s *search) keep(now time.Time) {
 	}
 	if s.lever.Switch {
 		s.liftAt = now.Add(longHold)
-	} else if !s.proven {
+	} else if !s.isProven() {
 		s.liftAt = now.Add(max(window, time.Duration(float64(usualHold)*float64(min(1, s.settled/s.full)))))
 	}
 }
@@ -114,5 +120,5 @@ func (s *search) next(now time.Time) (to Amount, isDue bool) {
 		to = min(to, s.safe)
 	}
 	isCalm := s.trend.excess <= nearly*s.tolerance()
-	return to, s.proven && isCalm && now.After(s.stepAt) && s.amount < to && to < s.full
+	return to, s.isProven() && isCalm && now.After(s.stepAt) && s.amount < to && to < s.full
 }

@@ -1,9 +1,11 @@
 package steer
 
 import (
+	"slices"
 	"time"
 
 	"github.com/headroom-dev/headroom/internal/plan"
+	"github.com/headroom-dev/headroom/metrics/harm"
 )
 
 // unlike is how much worse than before a lift's harm must be to pass for a stall of the pod's own.
@@ -18,6 +20,10 @@ type raise struct {
 	resumeAt time.Time
 	// sumBefore is the victim's evidence of slight harm under the limit, which may take many holds to add up.
 	sumBefore float64
+	// useBefore is batch work's mean use under the limit.
+	useBefore Amount
+	// instead is a switch that is on only for this lift.
+	instead *search
 }
 
 func (r *raise) isLift() bool { return r.to == 0 || r.to > r.full }
@@ -38,6 +44,7 @@ func (c *Controller) startRaise(levers []Lever) {
 		return
 	}
 	c.raise = r
+	r.useBefore = c.uses[r.lever.ID].mean
 	for _, s := range c.witnesses() {
 		s.beforeRaise = s.recent.since(c.changedAt, judgedSeconds).excess
 		s.sum = 0
@@ -47,6 +54,19 @@ func (c *Controller) startRaise(levers []Lever) {
 		r.resumeAt = c.now.Add(judgedSeconds * time.Second)
 	}
 	r.amount = r.to
+	if r.to == 0 && r.provenTimes%2 == 1 && !r.lever.Switch {
+		r.instead = c.switchInstead(r.victim, levers)
+	}
+}
+
+// switchInstead is the first switch, if it is off and the victim's harm has been a reason for it. One that seemed no
+// help, or was never tried, may do for free what a limit does. It may also do harm, so only every other lift has it.
+func (c *Controller) switchInstead(victim harm.Victim, levers []Lever) *search {
+	i := slices.IndexFunc(levers, func(l Lever) bool { return l.Switch })
+	if i < 0 || c.lowest(levers[i].ID) != nil {
+		return nil
+	}
+	return c.searches[searchKey{victim, levers[i].ID}]
 }
 
 // witnesses are the raised lever's searches for all symptoms of its pod. Another pod's harm starts a try of its own.
@@ -99,6 +119,11 @@ func (c *Controller) keepRaise() {
 	r := c.raise
 	switch {
 	case r.to == 0:
+		if r.instead != nil {
+			r.instead.amount = 1
+			r.instead.keep(c.now)
+			r.instead.reason = c.describe(r.instead, r.instead.lever.Name+" has taken the place of "+r.lever.Name)
+		}
 		c.drop(r.search)
 	case r.isLift():
 		r.to = 0
@@ -132,9 +157,10 @@ func (c *Controller) takeBack(why plan.Reason) {
 func (c *Controller) prove(s *search) {
 	hold := usualHold
 	switch {
-	case s.wasSevere && s.isSevere() && (s.proven || s.lever.isQueue()):
-		// Two stalls of the pod's own look the same, so it takes a third time, unless that would overflow a queue.
+	case s.wasSevere && s.isSevere() && (s.isProven() || s.followedFlood):
+		// Two stalls of the pod's own look the same, so it takes a third sign.
 		hold = longHold
+		s.floodUse = min(s.kept, c.raise.useBefore)
 	case s.bad.excess > unlike*max(s.actedOn, s.tolerance()):
 		hold = window
 	case s.allowed > 0 && s.recent.since(c.now.Add(-window-time.Second), window.Seconds()).excess > nearly*s.allowed:
@@ -147,8 +173,8 @@ func (c *Controller) prove(s *search) {
 		// The resource has grown, or batch work's use of it has.
 		s.measure()
 	}
-	if !s.proven {
+	if !s.isProven() {
 		c.scaleNeeds(s, 0.5)
 	}
-	s.proven = true
+	s.provenTimes++
 }

@@ -41,7 +41,7 @@ func (c *Controller) Resume(now time.Time, saved map[LeverID]Saved) {
 		}
 		s.limit = limit{
 			amount: l.Amount, safe: l.Amount, full: max(l.Full, l.Amount), reason: l.Reason,
-			liftAt: now.Add(hold), stepAt: now.Add(hold), wasSevere: l.Severe, proven: true,
+			liftAt: now.Add(hold), stepAt: now.Add(hold), wasSevere: l.Severe, provenTimes: 1,
 		}
 		s.keep(now)
 	}

@@ -16,6 +16,7 @@ import (
 type Controller struct {
 	now      time.Time
 	searches map[searchKey]*search
+	uses     map[LeverID]usualUse
 	// At most one of try and raise is set.
 	try   *try
 	raise *raise
@@ -66,6 +67,7 @@ type Second struct {
 // Step takes in one second.
 func (c *Controller) Step(second Second) {
 	c.now = second.Time
+	c.followUse(second.Levers)
 	for _, lever := range second.Levers {
 		c.weigh(second.Signals, lever)
 	}
@@ -99,6 +101,9 @@ type Limit struct {
 
 // Limit returns the one in force on a lever.
 func (c *Controller) Limit(id LeverID) Limit {
+	if r := c.raise; r != nil && r.instead != nil && r.instead.lever.ID == id {
+		return Limit{1, c.describe(r.instead, "trying "+r.instead.lever.Name+" in place of "+r.lever.Name), true}
+	}
 	s := c.lowest(id)
 	if s == nil {
 		return Limit{}
@@ -139,7 +144,7 @@ func (c *Controller) Release(matches func(harm.Victim) bool) {
 
 func (c *Controller) drop(s *search) {
 	// A cause that has visibly ended was no false alarm.
-	if s.kept > 0 && !s.proven && (!s.isPresent(c.now) || !s.lever.binds(s.kept)) {
+	if s.kept > 0 && !s.isProven() && (!s.isPresent(c.now) || !s.lever.binds(s.kept)) {
 		c.scaleNeeds(s, 0.5)
 	}
 	s.limit = limit{}

@@ -48,6 +48,7 @@ func (c *Controller) startTry(second Second) {
 	c.changedAt = c.now
 	for _, s := range suspects {
 		c.try.cuts = append(c.try.cuts, cut{s, s.lever.Use, s.limit})
+		s.followedFlood = c.isNewFlood(&s.lever)
 		s.firstCut(second.Observing)
 		s.reason = c.describe(s, "trying "+s.lever.Name)
 	}
@@ -64,7 +65,9 @@ func (c *Controller) startTry(second Second) {
 func (c *Controller) suspects(second Second) (all []*search) {
 	mayTry := func(s *search) bool {
 		switch {
-		case s == nil || s.sum < leastEvidence/2 || c.raise != nil && c.raise.victim.Pod == s.victim.Pod:
+		case s == nil || s.sum < leastEvidence/2 || !c.isCredible(s):
+			return false
+		case c.raise != nil && c.raise.victim.Pod == s.victim.Pod:
 			return false
 		case s.lever.Switch || second.Observing:
 			return s.isConfirmed(c.now) && c.lowest(s.lever.ID) == nil
@@ -103,8 +106,8 @@ func (c *Controller) dropLuckySwitches() {
 
 // firstCut goes straight to the limit that it would settle on, if that is all there is to observe.
 func (s *search) firstCut(observing bool) {
-	s.proven = s.proven && s.lever.binds(s.kept)
-	if !s.proven {
+	if !s.isProven() || !s.lever.binds(s.kept) {
+		s.provenTimes = 0
 		s.noteHarm()
 	}
 	switch {
@@ -144,7 +147,8 @@ func (c *Controller) cutDeeper() (changed bool) {
 		for _, cut := range t.cuts {
 			failed := cut.amount
 			cut.cutTo(deep(cut.use) * Amount(1-t.depth))
-			changed = changed || cut.amount < failed
+			// A cut that is hardly deeper would show nothing new.
+			changed = changed || cut.amount < nearly*failed
 			// A queue may only have been slow to drain, so its policy's estimate stands.
 			if cut.amount < failed && !cut.lever.isQueue() {
 				cut.settled = cut.lever.round(Amount(math.Sqrt(float64(failed * cut.amount))))

@@ -18,6 +18,7 @@ const (
 )
 
 // judgeTry keeps a cut for a target only if that is then met, so one that nothing can meet holds no batch work down.
+// A switch need only help.
 func (c *Controller) judgeTry() {
 	t := c.try
 	after, enough := t.lead.recent.judged(c.changedAt, c.now)
@@ -32,7 +33,7 @@ func (c *Controller) judgeTry() {
 	case fell && after.excess <= t.lead.tolerance() && (!hasTarget || after.excess <= t.lead.allowed):
 		c.keepTry(after)
 	case c.isPatient(after) || c.cutDeeper() || c.isPatient(after):
-	case fell && !hasTarget || best <= min(t.lead.allowed, nearly*t.before.excess):
+	case fell && (!hasTarget || t.lead.lever.Switch) || best <= min(t.lead.allowed, nearly*t.before.excess):
 		c.backOff(best, harm.Helped)
 		c.keepTry(after)
 	default:

@@ -25,6 +25,8 @@ type job struct {
 	cacheHarm     float64
 	disk          plan.Disk
 	writes, sends plan.Rate
+	// unevenness is the spread of those rates from second to second.
+	unevenness float64
 }
 
 func (n *node) nextJob() {
@@ -32,6 +34,7 @@ func (n *node) nextJob() {
 		endsAt: n.seconds + int(n.between(180, 1200)), disk: dataDisk,
 		writes: plan.Rate(n.between(0, 0.6)) * n.disk.rate, sends: plan.Rate(n.between(0, 0.6)) * n.link.rate,
 		lateness: n.between(0.06, 0.15), curedByIdle: n.random.IntN(3) == 0, cacheHarm: n.between(0.015, 0.04),
+		unevenness: pick(n, 0, 0.1, 0.5),
 	}
 	switch {
 	case n.kind == TwoTargets:
@@ -127,6 +130,10 @@ func (n *node) step() use {
 
 func (n *node) noisy(x float64) float64 { return x * math.Exp(0.2*n.random.NormFloat64()) }
 
+func (n *node) uneven(rate plan.Rate) plan.Rate {
+	return rate * plan.Rate(n.between(1-n.job.unevenness, 1+n.job.unevenness))
+}
+
 func (n *node) runCPUs(in limits, c *conditions, u *use) {
 	var services api.Millicores
 	for _, s := range n.services {
@@ -170,9 +177,10 @@ func (n *node) runDisks(in limits, c *conditions, u *use) {
 		}
 	}
 	var got plan.Rate
-	got, c.diskWait = n.disk.step(limited(n.job.writes, in.writes[n.job.disk]), others)
+	wanted := n.uneven(n.job.writes)
+	got, c.diskWait = n.disk.step(limited(wanted, in.writes[n.job.disk]), others)
 	u.disk = float64(got)
-	u.freeDisk = float64(min(n.job.writes, n.disk.rate-others))
+	u.freeDisk = float64(min(wanted, n.disk.rate-others))
 	wait := duration(n.noisy(0.001 + c.diskWait))
 	n.batch.DiskTraffic = []metrics.DiskTraffic{{Disk: n.job.disk, Write: metrics.Flow{Bytes: got}}}
 	totals := map[plan.Disk]plan.Rate{dataDisk: others}
@@ -186,9 +194,10 @@ func (n *node) runDisks(in limits, c *conditions, u *use) {
 func (n *node) runLink(in limits, c *conditions, u *use) {
 	others := n.link.rate / 50
 	var got plan.Rate
-	got, c.linkWait = n.link.step(limited(n.job.sends, in.sends), others)
+	wanted := n.uneven(n.job.sends)
+	got, c.linkWait = n.link.step(limited(wanted, in.sends), others)
 	u.link = float64(got)
-	u.freeLink = float64(min(n.job.sends, n.link.rate-others))
+	u.freeLink = float64(min(wanted, n.link.rate-others))
 	n.batch.Network.OffNode[plan.Outbound] = got
 	n.Link = metrics.NetworkUse{metrics.Some(got / 40), metrics.Some(got + others)}
 }

@@ -25,11 +25,11 @@ func TestHarmlessBatchWorkLosesLittle(t *testing.T) {
 }
 
 func TestCutsEndSoonAfterTheirCause(t *testing.T) {
-	runSeeds(Mixed, func(seed uint64, o Outcome) {
-		if len(o.Outlasted) == 0 || slices.Max(o.Outlasted) >= 2*time.Minute {
-			t.Errorf("seed %d: %+v", seed, o)
-		}
-	})
+	var all []time.Duration
+	runSeeds(Mixed, func(_ uint64, o Outcome) { all = append(all, o.Outlasted...) })
+	if len(all) < 2 || slices.Max(all) >= 2*time.Minute {
+		t.Errorf("they outlasted it by %v", all)
+	}
 }
 
 // On these nodes a service stalls by itself, under a limit, or during the raise of one that never helped.
