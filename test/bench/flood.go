@@ -204,6 +204,9 @@ func (c floodCase) flooded(ctx context.Context, wait, window time.Duration) (flo
 // measure covers the requests that end in a window, however long ago they arrived.
 func (c floodCase) measure(ctx context.Context, window time.Duration) (floodTurn, error) {
 	_, drainErr := c.latencies(ctx)
+	// Fetching a long list delays the next requests, since it crosses the same link.
+	time.Sleep(turnSettle)
+	_, againErr := c.latencies(ctx)
 	before, beforeErr := c.moved(ctx)
 	start := time.Now()
 	var latencies []time.Duration
@@ -222,7 +225,7 @@ func (c floodCase) measure(ctx context.Context, window time.Duration) (floodTurn
 	if len(latencies) > 0 {
 		result.p99 = pooledQuantile([]turn{{latencies: latencies}}, 0.99)
 	}
-	return result, cmp.Or(drainErr, beforeErr, afterErr)
+	return result, cmp.Or(drainErr, againErr, beforeErr, afterErr)
 }
 
 func (c floodCase) latencies(ctx context.Context) (latencies []time.Duration, err error) {
