@@ -390,8 +390,10 @@ func TestAFreeStepThatHelpsATargetStaysThoughItIsNotEnough(t *testing.T) {
 		s.slowShare = func() float64 { return share }
 		second()
 	}
-	s.run(120)
-	if !isIdle() {
-		t.Error("cpu.idle is off")
+	s.run(10)
+	for second := range 120 {
+		if s.run(1); !isIdle() {
+			t.Fatalf("cpu.idle is off after %d s", second)
+		}
 	}
 }

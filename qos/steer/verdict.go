@@ -62,7 +62,7 @@ func (c *Controller) keepTry(after reading) {
 	c.try = nil
 }
 
-// giveUp also lifts the earlier limits for a target that cannot be met.
+// giveUp also lifts the earlier limits for a target that cannot be met. Its switches are free, so they stay.
 func (c *Controller) giveUp(after reading, fell bool) {
 	t := c.try
 	finding := harm.NoHelp
@@ -71,8 +71,11 @@ func (c *Controller) giveUp(after reading, fell bool) {
 	}
 	c.backOff(max(t.before.excess, after.excess), finding)
 	c.undoTry()
-	if !t.lead.lever.Switch && t.lead.allowed > 0 && after.excess > t.lead.allowed {
-		c.Release(func(v harm.Victim) bool { return v == t.lead.victim })
+	isOutOfReach := !t.lead.lever.Switch && t.lead.allowed > 0 && after.excess > t.lead.allowed
+	for _, s := range c.searches {
+		if isOutOfReach && s.victim == t.lead.victim && !s.lever.Switch {
+			c.drop(s)
+		}
 	}
 }
 
