@@ -93,7 +93,8 @@ func (c *Controller) weigh(signals []harm.Signal, lever Lever) {
 		if c.searches[searchKey{signal.Victim(), lever.ID}] != nil || suspect && signal.Excess > tolerance {
 			s := c.searchFor(signal.Victim(), signal.Pod.Owner, lever)
 			isBack := !s.isPresent(c.now)
-			s.add(s.follow(c.now, signal, tolerance), suspect)
+			latest := s.follow(c.now, signal, tolerance)
+			s.add(latest, suspect)
 			if isBack {
 				// Harm that is there as soon as the pod is back on the resource is no passing stall.
 				s.badSeconds = longestStall.Seconds()

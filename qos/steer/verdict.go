@@ -72,8 +72,11 @@ func (c *Controller) giveUp(after reading, fell bool) {
 	c.backOff(max(t.before.excess, after.excess), finding)
 	c.undoTry()
 	isOutOfReach := !t.lead.lever.Switch && t.lead.allowed > 0 && after.excess > t.lead.allowed
+	if !isOutOfReach {
+		return
+	}
 	for _, s := range c.searches {
-		if isOutOfReach && s.victim == t.lead.victim && !s.lever.Switch {
+		if s.victim == t.lead.victim && !s.lever.Switch {
 			c.drop(s)
 		}
 	}
