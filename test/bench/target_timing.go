@@ -41,16 +41,24 @@ type untimedError string
 
 func (e untimedError) Error() string { return string(e) }
 
-func (s steered) window() (w window, err error) {
+// metered has the node's use while measure runs.
+func (s steered) metered(measure func()) (w window, err error) {
 	before, beforeErr := s.readMeters(s.pair)
-	requests, requestsErr := s.servedInWindow()
+	measure()
 	after, err := s.readMeters(s.pair)
-	if err := cmp.Or(beforeErr, requestsErr, err); err != nil {
+	if err := cmp.Or(beforeErr, err); err != nil {
 		return w, err
 	}
 	w.batch, w.busy, w.stolen = after.since(before)
-	w.p99 = requests.Percentile(99)
 	return w, nil
+}
+
+func (s steered) window() (window, error) {
+	var requests metrics.Histogram
+	var requestsErr error
+	w, err := s.metered(func() { requests, requestsErr = s.servedInWindow() })
+	w.p99 = requests.Percentile(99)
+	return w, cmp.Or(err, requestsErr)
 }
 
 // windows measures consecutive ones, and returns their p99s with batch work's mean CPU.
@@ -109,14 +117,11 @@ func (s steered) windowsInTurns(count int, conditions ...func() error) ([]window
 
 // servedInTurn takes a second again if the hypervisor withheld CPU.
 func (s steered) servedInTurn() (requests metrics.Latency, err error) {
-	_, err = retake(func() (w window, err error) {
-		before, beforeErr := s.readMeters(s.pair)
+	oneSecond := func() {
 		s.served()
 		time.Sleep(time.Second)
 		requests = s.served()
-		after, err := s.readMeters(s.pair)
-		w.batch, w.busy, w.stolen = after.since(before)
-		return w, cmp.Or(beforeErr, err)
-	})
+	}
+	_, err = retake(func() (window, error) { return s.metered(oneSecond) })
 	return requests, err
 }
