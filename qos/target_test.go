@@ -179,10 +179,15 @@ func TestATargetIsMetAgainSoonAfterALongStall(t *testing.T) {
 	s.expectNone(s.writer.Cgroup, plan.KnobQuota)
 	s.run(15)
 	s.slowShare = usual
-	s.run(25)
-	// One window has the limit's lift.
-	if met, _ := s.measure(8); met < 87.5 {
-		t.Errorf("the target was met in %v of the windows", met)
+	s.run(15)
+	soon, _ := s.measure(1)
+	// The new limit's first lift costs a window.
+	for s.quota(s.writer.Cgroup) > 0 {
+		s.run(1)
+	}
+	s.run(1)
+	if met, _ := s.measure(4); soon < 100 || met < 100 {
+		t.Errorf("the target was met in %v of the windows before the lift, and in %v after it", soon, met)
 	}
 }
 
@@ -392,7 +397,8 @@ func TestAFreeStepThatHelpsATargetStaysThoughItIsNotEnough(t *testing.T) {
 	}
 	s.run(10)
 	for second := range 120 {
-		if s.run(1); !isIdle() {
+		s.run(1)
+		if !isIdle() {
 			t.Fatalf("cpu.idle is off after %d s", second)
 		}
 	}
